@@ -1,0 +1,1 @@
+"""From flow records to alerts: window features, detectors and their gossip."""

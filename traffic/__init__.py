@@ -1,0 +1,1 @@
+"""Flows, the packets that carry them, and the way back from captured packets to flow records."""

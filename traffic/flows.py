@@ -1,0 +1,95 @@
+"""The array layouts in which traffic is handed around.
+
+"Out" is from the side that opened the flow, "back" is towards it. Sizes count the IP packet, headers
+included. Times are seconds of scenario time.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+ICMP, TCP, UDP = 1, 6, 17
+OTHER = 253  # every other IP protocol travels under this number, which RFC 3692 sets aside for experiments
+FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
+MTU = 1500
+
+# How a TCP flow opens and ends.
+CLOSED = 0  # handshake, then a FIN each way
+OPEN = 1  # handshake, never closed
+RESET = 2  # handshake, ended by a reset
+HALF_OPEN = 3  # SYNs, and SYN-ACKs if anything comes back
+REFUSED = 4  # SYNs answered by resets
+MIDSTREAM = 5  # neither end is seen
+
+BENIGN, UNLABELLED = 0, -1
+
+FLOW = np.dtype(
+    [
+        ("start", "f8"),
+        ("duration", "f8"),
+        ("bytes_out", "i8"),
+        ("bytes_back", "i8"),
+        ("packets_out", "i4"),
+        ("packets_back", "i4"),
+        ("client", "i4"),  # node numbers
+        ("target", "i4"),  # the node addressed: a host or a balancer
+        ("server", "i4"),  # the host that answers: the target, or the backend that the balancer picks
+        ("attack", "i4"),  # BENIGN, UNLABELLED, or the attack's number from 1
+        ("lag", "f4"),  # one-way trip, so that no answer leaves before its question arrives
+        ("seed", "u4"),  # decides sequence numbers and the spacing of packets
+        ("sport", "u2"),
+        ("dport", "u2"),
+        ("segment", "u2"),  # fill packets to this payload, first ones first; 0 spreads the bytes evenly
+        ("proto", "u1"),
+        ("state", "u1"),
+    ],
+    align=True,
+)
+
+# A packet of the schedule. Its addresses depend on where it is seen, and follow from its flow.
+PLANNED = np.dtype(
+    [
+        ("time", "f8"),
+        ("flow", "i4"),
+        ("seq", "u4"),
+        ("ack", "u4"),
+        ("size", "u2"),
+        ("flags", "u1"),
+        ("back", "?"),
+    ],
+    align=True,
+)
+
+# A packet as one node sees it. ICMP echoes show their identifier as the client's port.
+PACKET = np.dtype(
+    [
+        ("time", "f8"),
+        ("node", "i4"),
+        ("src", "u4"),
+        ("dst", "u4"),
+        ("seq", "u4"),
+        ("ack", "u4"),
+        ("sport", "u2"),
+        ("dport", "u2"),
+        ("size", "u2"),
+        ("proto", "u1"),
+        ("flags", "u1"),
+        ("outgoing", "?"),
+    ],
+    align=True,
+)
+
+TCP_HEADERS, OTHER_HEADERS = 40, 28  # bytes before the payload
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Flows read from users' files."""
+
+    format: str
+    flows: np.ndarray  # FLOW by start, from 0; `client`, `target` and `server` index `addresses`
+    addresses: list[str]  # as the file spells them
+    epoch: float  # Unix time of start 0
+    categories: list[str] = field(default_factory=list)  # names `attack` 1, 2, ...
+    skipped: dict[str, int] = field(default_factory=dict)  # rows left out, by cause
+    packets: np.ndarray | None = None  # PLANNED by time, if the file is a capture
