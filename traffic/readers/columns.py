@@ -1,0 +1,46 @@
+"""A user's description of a CSV file in no known layout."""
+
+from typing import Literal
+
+from pydantic import model_validator
+
+from notation import Names, Settings
+
+
+class ColumnMap(Settings):
+    """Which column holds what. Names match whatever their letter case and padding."""
+
+    start: str
+    src: str
+    dst: str
+    packets_out: str
+    bytes_out: str
+    packets_back: str | None = None
+    bytes_back: str | None = None
+    duration: str | None = None
+    end: str | None = None
+    """Used where there is no `duration`; written like `start`."""
+    sport: str | None = None
+    dport: str | None = None
+    proto: str
+    """IP protocol names or numbers."""
+    flags: str | None = None
+    """TCP flags, as letters (`.AP.SF`) or a number."""
+    label: str | None = None
+    benign: Names = ["benign", "normal", "0", "false"]  # noqa: RUF012
+    """Labels of benign flows."""
+    unlabelled: Names = ["unlabelled", "unlabeled", "unknown", "background"]  # noqa: RUF012
+    """Labels that say nothing, as an empty cell does. Any other label names an attack."""
+    time_unit: Literal["s", "ms", "us", "ns"] = "s"
+    """Of `start` and `end`, where they are Unix times."""
+    time_format: str | None = None
+    """Of `start` and `end`, where they are dates that could be read two ways: `%d/%m/%Y %H:%M:%S`."""
+    duration_unit: Literal["s", "ms", "us", "ns"] = "s"
+    sizes: Literal["ip", "payload", "frame"] = "ip"
+    """What the byte counts cover: IP packets, their payloads, or Ethernet frames."""
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> "ColumnMap":
+        if (self.packets_back is None) != (self.bytes_back is None):
+            raise ValueError("give both packets_back and bytes_back, or neither")
+        return self
