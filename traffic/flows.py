@@ -88,8 +88,9 @@ class Recording:
 
     format: str
     flows: np.ndarray  # FLOW by start, from 0; `client`, `target` and `server` index `addresses`
-    addresses: list[str]  # as the file spells them
+    addresses: list[str]  # IPv4, then IPv6, each in numeric order
     epoch: float  # Unix time of start 0
     categories: list[str] = field(default_factory=list)  # names `attack` 1, 2, ...
     skipped: dict[str, int] = field(default_factory=dict)  # rows left out, by cause
     packets: np.ndarray | None = None  # PLANNED by time, if the file is a capture
+    notes: list[str] = field(default_factory=list)  # what the files left open, and what was assumed

@@ -1,13 +1,41 @@
-"""Users' flow logs and captures, read into the one flow table."""
+"""Users' flow logs and captures, read into the one flow table.
+
+A file's content decides how it is read. A log goes through `layout` (which of the `formats` is it?), `rows`
+(blocks of text cells), `cells` (their values) and `logs` (flows). A capture goes through `frames` (packets)
+and `captures` (flows). Polars and numba are imported only once a file needs them.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from traffic.flows import Recording
 from traffic.readers.columns import ColumnMap
+from traffic.readers.recording import require_flows
+from traffic.readers.source import are_captures
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
-def read(paths: Sequence[Path], columns: ColumnMap | None = None) -> Recording:
-    from traffic.readers.unsw import read_unsw
+def read(paths: Sequence[Path], columns: ColumnMap | None = None, *, packets: bool = False) -> Recording:
+    """The flows of files in one format. With `packets`, a capture also keeps its packets."""
+    if are_captures(paths):
+        from traffic.readers.captures import read_captures
 
-    return read_unsw(paths)
+        recording = read_captures(paths, packets)
+    else:
+        from traffic.readers.logs import Log
+
+        recording = Log(columns).read(paths)
+    require_flows(paths, recording)
+    return recording
+
+
+def unsw_columns(paths: Sequence[Path]) -> pl.DataFrame:
+    """Every row of raw UNSW-NB15 files, in file order, under the 49 published names in lower case."""
+    from traffic.readers.unsw import read_columns
+
+    return read_columns(paths)

@@ -2,9 +2,12 @@
 
 from typing import Literal
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from notation import Names, Settings
+
+BENIGN_LABELS = ("benign", "normal", "0", "false")
+UNLABELLED_LABELS = ("unlabelled", "unlabeled", "unknown", "background")
 
 
 class ColumnMap(Settings):
@@ -27,9 +30,9 @@ class ColumnMap(Settings):
     flags: str | None = None
     """TCP flags, as letters (`.AP.SF`) or a number."""
     label: str | None = None
-    benign: Names = ["benign", "normal", "0", "false"]  # noqa: RUF012
+    benign: Names = Field(list(BENIGN_LABELS))
     """Labels of benign flows."""
-    unlabelled: Names = ["unlabelled", "unlabeled", "unknown", "background"]  # noqa: RUF012
+    unlabelled: Names = Field(list(UNLABELLED_LABELS))
     """Labels that say nothing, as an empty cell does. Any other label names an attack."""
     time_unit: Literal["s", "ms", "us", "ns"] = "s"
     """Of `start` and `end`, where they are Unix times."""

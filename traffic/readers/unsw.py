@@ -1,45 +1,53 @@
-"""Raw UNSW-NB15."""
+"""All 49 columns of raw UNSW-NB15, for studies that learn from the published features."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from notation import InputError
-from traffic import flows as f
+from traffic.readers.cells import Cells, tidy
+from traffic.readers.formats import UNSW, UNSW_NAMES
+from traffic.readers.layout import plain
+from traffic.readers.rows import Block, blocks
 
-_AT = {"src": 0, "sport": 1, "dst": 2, "dport": 3, "proto": 4, "state": 5, "duration": 6, "bytes_out": 7}
-_AT |= {"bytes_back": 8, "packets_out": 16, "packets_back": 17, "start": 28, "category": 47, "label": 48}
+_TEXT = {"srcip", "dstip", "proto", "state", "service", "attack_cat"}
+_FRACTIONS = {"dur", "sload", "dload", "sjit", "djit", "sintpkt", "dintpkt", "tcprtt", "synack", "ackdat"}
+_BLANK_IS_ZERO = {"ct_flw_http_mthd", "is_ftp_login", "ct_ftp_cmd"}
 
 
-def read_unsw(paths: Sequence[Path]) -> f.Recording:
-    try:
-        rows = pl.concat(
-            pl.read_csv(path, has_header=False, infer_schema=False).select(
-                pl.nth(at).str.strip_chars().alias(name) for name, at in _AT.items()
-            )
-            for path in paths
-        ).filter(pl.col("src").str.to_lowercase() != "srcip")
-        skipped = {"not IP": int((rows["proto"] == "arp").sum())}
-        rows = rows.filter(pl.col("proto") != "arp").sort(pl.col("start").cast(float), maintain_order=True)
-        flows = np.zeros(len(rows), f.FLOW)
-        for name in ("start", "duration", "bytes_out", "bytes_back", "packets_out", "packets_back"):
-            flows[name] = rows[name].cast(float)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"{paths[0]}: not a raw UNSW-NB15 file: {error}") from None
-    epoch = float(flows["start"][0])
-    flows["start"] -= epoch
-    addresses = pl.concat([rows["src"], rows["dst"]]).unique().sort().to_list()
-    flows["client"] = rows["src"].cast(pl.Enum(addresses)).to_physical()
-    flows["target"] = flows["server"] = rows["dst"].cast(pl.Enum(addresses)).to_physical()
-    for name in ("sport", "dport"):
-        flows[name] = rows[name].cast(pl.UInt16, strict=False).fill_null(0)
-    flows["proto"] = rows["proto"].replace_strict(
-        {"tcp": f.TCP, "udp": f.UDP, "icmp": f.ICMP}, default=f.OTHER
-    )
-    states = {"CON": f.OPEN, "RST": f.RESET, "REQ": f.HALF_OPEN, "ACC": f.HALF_OPEN}
-    flows["state"] = rows["state"].replace_strict(states, default=f.CLOSED) * (flows["proto"] == f.TCP)
-    categories = rows["category"].drop_nulls().unique().sort().to_list()
-    flows["attack"] = (rows["category"].cast(pl.Enum(categories)).to_physical() + 1).fill_null(0)
-    return f.Recording("unsw-nb15", flows, addresses, epoch, categories, skipped)
+def read_columns(paths: Sequence[Path]) -> pl.DataFrame:
+    parts = [_clean(block) for path in paths for block in blocks(path, None, every_column=True)]
+    if not sum(map(len, parts)):
+        raise InputError(
+            f"{', '.join(map(str, paths))}: no rows; give the raw files UNSW-NB15_1.csv to _4.csv"
+        )
+    return pl.concat(parts)
+
+
+def _clean(block: Block) -> pl.DataFrame:
+    found = {plain(name.partition("\0")[0]): name for name in block.layout.names}
+    if block.layout.format is not UNSW or any(plain(name) not in found for name in UNSW_NAMES):
+        raise InputError(f"{block.path}: not the 49 columns of raw UNSW-NB15; give UNSW-NB15_1.csv to _4.csv")
+    layout = replace(block.layout, fields={name: found[plain(name)] for name in UNSW_NAMES})
+    cells = Cells(replace(block, layout=layout), Counter())
+    cells.skip({"": cells.blank() | (cells.each(lambda text: plain(text) == "srcip", "srcip") == 1)})
+    return pl.DataFrame([_column(cells, name).alias(name) for name in UNSW_NAMES])
+
+
+def _column(cells: Cells, name: str) -> pl.Series:
+    if name == "attack_cat":
+        text = cells.text(name).fill_null("")
+        names = {cell: UNSW.relabel("", tidy(cell))[1] or "Normal" for cell in text.unique()}
+        return text.replace(names)
+    if name in _TEXT:
+        return cells.text(name).fill_null("").str.strip_chars()
+    if name in ("sport", "dsport"):
+        return pl.Series(cells.ports(name, np.zeros(len(cells), bool)), dtype=pl.Int64)
+    values = cells.numbers(name) if name in _FRACTIONS else cells.counts(name, 2**53)
+    if name not in _BLANK_IS_ZERO:
+        cells.check(name, np.isnan(values), "empty; mend or remove the line")
+    return pl.Series(np.nan_to_num(values)).cast(pl.Float64 if name in _FRACTIONS else pl.Int64)

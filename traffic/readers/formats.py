@@ -1,0 +1,182 @@
+"""The known flow logs. A new format is one more entry in FORMATS.
+
+`columns` maps a field to the column that holds it, with `|` between other spellings and `?` after a field
+that may be absent. A file without `start`, `src` or `dst` can be counted, but not replayed.
+
+    start, and duration or end    src, dst, sport, dport, proto
+    packets_out, packets_back, bytes_out, bytes_back; or packets_total, bytes_total beside the `_out` ones
+    state (see `states`); or flags_out, flags_back; or the counts syns, acks, fins, resets
+    label, category (the attack's name, where the label only says that it is one)
+    event (rows with another value than "flow" are skipped)
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from traffic.flows import CLOSED, HALF_OPEN, MIDSTREAM, OPEN, REFUSED, RESET
+from traffic.readers.columns import BENIGN_LABELS, UNLABELLED_LABELS, ColumnMap
+
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    columns: Mapping[str, str]
+    sizes: str = "ip"  # or "payload", or "frame"
+    time_unit: str | None = None  # None where the tool writes dates
+    time_format: str | None = None
+    day_first: bool = False  # how the tool writes 01/02/2018
+    duration_unit: str = "s"
+    flags_base: int = 10  # of TCP flags written as a number
+    states: Mapping[str, int] = field(default_factory=dict)
+    vague_resets: bool = False  # a refused connection has the same state as one that was reset later
+    unset_is_zero: bool = False
+    integer_addresses: bool = False
+    benign: tuple[str, ...] = BENIGN_LABELS
+    unlabelled: tuple[str, ...] = UNLABELLED_LABELS
+    relabel: Callable[[str, str], tuple[str, str]] = lambda label, category: (label, category)
+    json_mark: str | None = None  # the key that tells this format's JSON lines from others
+    note: str | None = None
+
+
+def _columns(table: str) -> dict[str, str]:
+    return dict(entry.split("=") for entry in table.split())
+
+
+def _unsw_label(label: str, category: str) -> tuple[str, str]:
+    return label, "Backdoor" if category.lower() == "backdoors" else category
+
+
+def _zeek_label(label: str, category: str) -> tuple[str, str]:
+    """IoT-23 has tunnel_parents, label and detailed-label in one column, with spaces between them."""
+    parts = re.split(r" {2,}", label)
+    return (parts[1], parts[2]) if len(parts) == 3 else (label, category)
+
+
+def _ctu_label(label: str, category: str) -> tuple[str, str]:
+    """CTU-13 vouches for flows from its bots and its normal hosts, not for those that others send to them."""
+    match = re.match(r"(?:flow=)?(to-|from-)?(background|normal|botnet)", label, re.IGNORECASE)
+    if not match:
+        return label.removeprefix("flow="), category
+    return "" if (match[1] or "").lower() == "to-" else match[2], category
+
+
+UNSW_NAMES = """srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service sload
+    dload spkts dpkts swin dwin stcpb dtcpb smeansz dmeansz trans_depth res_bdy_len sjit djit stime ltime
+    sintpkt dintpkt tcprtt synack ackdat is_sm_ips_ports ct_state_ttl ct_flw_http_mthd is_ftp_login ct_ftp_cmd
+    ct_srv_src ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm ct_dst_sport_ltm ct_dst_src_ltm attack_cat
+    label""".split()  # noqa: SIM905
+_UNSW = """duration=dur proto=proto state=state packets_out=spkts packets_back=dpkts bytes_out=sbytes
+    bytes_back=dbytes label?=label category?=attack_cat"""
+_ARGUS_STATES = {"fin": CLOSED, "clo": CLOSED, "con": OPEN, "est": OPEN, "tim": OPEN, "rst": RESET}
+_ARGUS_STATES |= {"req": HALF_OPEN, "acc": HALF_OPEN, "int": HALF_OPEN}
+_ZEEK_STATES = {
+    "sf": CLOSED,
+    "s1": OPEN,
+    "s2": OPEN,
+    "s3": OPEN,
+    "rsto": RESET,
+    "rstr": RESET,
+    "rej": REFUSED,
+}
+_ZEEK_STATES |= {"s0": HALF_OPEN, "rstos0": HALF_OPEN, "rstrh": HALF_OPEN, "sh": HALF_OPEN, "shr": HALF_OPEN}
+STATES = {"closed": CLOSED, "open": OPEN, "reset": RESET, "half_open": HALF_OPEN, "refused": REFUSED}
+STATES |= {"midstream": MIDSTREAM}
+
+UNSW = Format(
+    "unsw-nb15",
+    _columns(f"start=stime src=srcip sport=sport dst=dstip dport=dsport {_UNSW}"),
+    time_unit="s",
+    states=_ARGUS_STATES,
+    vague_resets=True,
+    relabel=_unsw_label,
+)
+FORMATS = [
+    Format("unsw-nb15-partition", _columns(_UNSW), states=_ARGUS_STATES, relabel=_unsw_label),
+    UNSW,
+    Format(
+        "zeek",
+        _columns("""start=ts duration=duration src=id.orig_h sport=id.orig_p dst=id.resp_h dport=id.resp_p
+            proto=proto state=conn_state packets_out=orig_pkts packets_back=resp_pkts bytes_out=orig_ip_bytes
+            bytes_back=resp_ip_bytes category?=detailed-label|det_label
+            label?=label|tunnel_parents_label_detailed-label|tunnel_parents_label_det_label"""),
+        time_unit="s",
+        states=_ZEEK_STATES,
+        unset_is_zero=True,
+        relabel=_zeek_label,
+        json_mark="conn_state",
+    ),
+    Format(
+        "argus",
+        _columns("""start=StartTime duration=Dur src=SrcAddr sport=Sport dst=DstAddr dport=Dport proto=Proto
+            state?=State packets_total=TotPkts packets_out?=SrcPkts bytes_total=TotBytes bytes_out=SrcBytes
+            label?=Label"""),
+        sizes="frame",
+        states=_ARGUS_STATES,
+        vague_resets=True,
+        relabel=_ctu_label,
+    ),
+    Format(
+        "cicflowmeter",
+        _columns("""start=Timestamp duration=Flow_Duration proto?=Protocol label?=Label
+            src=Source_IP|Src_IP sport?=Source_Port|Src_Port
+            dst=Destination_IP|Dst_IP dport?=Destination_Port|Dst_Port
+            packets_out=Total_Fwd_Packets|Total_Fwd_Packet|Tot_Fwd_Pkts
+            packets_back=Total_Backward_Packets|Total_Bwd_Packets|Tot_Bwd_Pkts
+            bytes_out=Total_Length_of_Fwd_Packets|Total_Length_of_Fwd_Packet|TotLen_Fwd_Pkts
+            bytes_back=Total_Length_of_Bwd_Packets|Total_Length_of_Bwd_Packet|TotLen_Bwd_Pkts
+            syns?=SYN_Flag_Count|SYN_Flag_Cnt acks?=ACK_Flag_Count|ACK_Flag_Cnt
+            fins?=FIN_Flag_Count|FIN_Flag_Cnt resets?=RST_Flag_Count|RST_Flag_Cnt"""),
+        sizes="payload",
+        day_first=True,
+        duration_unit="us",
+        vague_resets=True,
+        unlabelled=(*UNLABELLED_LABELS, "no label", "needmanuallabel"),
+    ),
+    Format(
+        "nfdump",
+        _columns("""start=ts|firstSeen duration=td|duration src=sa|srcAddr sport=sp|srcPort dst=da|dstAddr
+            dport=dp|dstPort proto=pr|proto flags_out?=flg|flags packets_out=ipkt|packets bytes_out=ibyt|bytes
+            packets_back?=opkt bytes_back?=obyt label?=label"""),
+        note="NetFlow records one direction at a time, so a connection is usually two flows.",
+    ),
+    Format(
+        "suricata",
+        _columns("""event=event_type start=flow.start end=flow.end src=src_ip sport=src_port dst=dest_ip
+            dport=dest_port proto=proto flags_out?=tcp.tcp_flags_ts flags_back?=tcp.tcp_flags_tc
+            packets_out=flow.pkts_toserver packets_back=flow.pkts_toclient bytes_out=flow.bytes_toserver
+            bytes_back=flow.bytes_toclient"""),
+        sizes="frame",
+        flags_base=16,
+        json_mark="event_type",
+    ),
+    Format(
+        "nf-netflow",  # the University of Queensland's NF- data sets, which have times from version 3 on
+        _columns("""start=FLOW_START_MILLISECONDS duration=FLOW_DURATION_MILLISECONDS src=IPV4_SRC_ADDR
+            sport=L4_SRC_PORT dst=IPV4_DST_ADDR dport=L4_DST_PORT proto=PROTOCOL packets_out=IN_PKTS
+            packets_back=OUT_PKTS bytes_out=IN_BYTES bytes_back=OUT_BYTES flags_out?=CLIENT_TCP_FLAGS
+            flags_back?=SERVER_TCP_FLAGS label?=Label category?=Attack"""),
+        time_unit="ms",
+        duration_unit="ms",
+    ),
+    Format(
+        "testbed",
+        _columns("""start=start duration=duration src=src dst=dst sport=sport dport=dport proto=proto
+            state=state packets_out=packets_out packets_back=packets_back bytes_out=bytes_out
+            bytes_back=bytes_back label?=label"""),
+        time_unit="s",
+        states=STATES,
+        benign=("benign",),
+        unlabelled=("unlabelled",),
+    ),
+]
+
+
+def from_map(columns: ColumnMap) -> Format:
+    settings = columns.model_dump(exclude_none=True)
+    options = {key: settings.pop(key, None) for key in ("sizes", "time_unit", "time_format", "duration_unit")}
+    options |= {key: tuple(word.lower() for word in settings.pop(key)) for key in ("benign", "unlabelled")}
+    fields = {"flags_out" if key == "flags" else key: name.replace("|", "") for key, name in settings.items()}
+    return Format("column map", fields, integer_addresses=True, **options)

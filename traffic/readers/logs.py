@@ -1,0 +1,227 @@
+"""Rows of a flow log to flows."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from notation import InputError
+from traffic import flows as f
+from traffic.readers import source as limits
+from traffic.readers.cells import (
+    NOT_IP,
+    UNREADABLE,
+    UNSET,
+    Cells,
+    flag_bits,
+    keyword,
+    packed_address,
+    protocol,
+)
+from traffic.readers.columns import ColumnMap
+from traffic.readers.formats import PER_SECOND, Format, from_map
+from traffic.readers.layout import Layout, plain
+from traffic.readers.recording import assemble, tcp_state
+from traffic.readers.rows import blocks
+from traffic.readers.source import check_limit
+
+_ETHERNET, _FULL_FRAME, _LEAST_FRAME = 14, 1514, 42  # bytes
+_MOST = {"packets": 2**31 - 1, "bytes": 2**53}
+_LONGEST = 10 * 365 * 86400  # seconds that a flow may last
+
+# Is shown, block by block, the file's other columns and the flows' `attack`.
+Watcher = Callable[[pl.DataFrame, np.ndarray], None]
+
+
+class Log:
+    """Reads files of one format, and numbers their addresses and attacks as it meets them."""
+
+    layout: Layout  # of the latest file
+
+    def __init__(self, columns: ColumnMap | None, watch: Watcher | None = None) -> None:
+        """With `watch`, files are read for counting, even those that could not be replayed."""
+        self._given, self._watch = from_map(columns) if columns else None, watch
+        self._hosts: dict[bytes, int] = {}
+        self._categories: dict[str, tuple[int, str]] = {}  # by name in lower case: number, first spelling
+        self._skipped: Counter[str] = Counter()
+        self._notes: dict[str, None] = {}
+        self._spelling: str | None = None  # of the file's dates
+
+    def read(self, paths: Sequence[Path]) -> f.Recording:
+        parts: list[np.ndarray] = []
+        count = 0
+        for path in paths:
+            self._spelling = None
+            for block in blocks(path, self._given, every_column=self._watch is not None):
+                self._accept(path, block.layout, paths[0])
+                self._skipped += block.skipped
+                parts.append(self._convert(Cells(block, self._skipped)))
+                count += len(parts[-1])
+                check_limit(path, "flows", limits.MAX_FLOWS, count)
+                check_limit(path, "addresses", limits.MAX_ADDRESSES, len(self._hosts))
+        flows = np.concatenate([part.view(np.uint8) for part in parts]).view(f.FLOW)  # bytes copy faster
+        parts.clear()
+        categories = [name for _, name in self._categories.values()]
+        addresses = list(self._hosts) or [bytes(4)]  # flows without addresses all name host 0
+        return assemble(
+            self.layout.format.name, flows, addresses, categories, self._skipped, list(self._notes)
+        )
+
+    def _accept(self, path: Path, layout: Layout, first: Path) -> None:
+        name = layout.format.name
+        if layout.lacks and not self._watch:
+            raise InputError(
+                f"{path}: this {name} file has no {layout.lacks}, so its flows cannot be replayed; it serves "
+                "for per-flow learning only. For replay, use the data set's raw flows or its captures"
+            )
+        earlier = getattr(self, "layout", layout)
+        if (earlier.format.name, earlier.lacks) != (name, layout.lacks):
+            raise InputError(f"{path} ({name}) is laid out unlike {first}; give files of one format")
+        self.layout = layout
+        if layout.format.note:
+            self._notes[layout.format.note] = None
+
+    def _convert(self, cells: Cells) -> np.ndarray:
+        self._keep_ip_flows(cells)
+        self._read_amounts(cells)
+        values, fields = cells.values, cells.fields
+        self._split_totals(values)
+        flows = np.zeros(len(cells), f.FLOW)
+        tcp, udp = values["proto"] == f.TCP, values["proto"] == f.UDP
+        for way in ("out", "back"):
+            if f"packets_{way}" in values and f"bytes_{way}" in values:
+                values[f"bytes_{way}"] = _ip_bytes(
+                    cells.format, values[f"bytes_{way}"], values[f"packets_{way}"], tcp
+                )
+        values |= {port: cells.ports(port, tcp | udp) for port in ("sport", "dport") if port in fields}
+        values["attack"] = cells.each(lambda *texts: self._attack(cells.format, *texts), "label", "category")
+        for name in values.keys() & f.FLOW.names:  # type: ignore[operator]
+            flows[name] = values[name]
+        flows["state"] = self._states(cells, flows, tcp) * tcp
+        if self._watch:
+            labels = [fields[field] for field in ("label", "category") if field in fields]
+            self._watch(cells.table.drop(pl.selectors.by_name(labels)), flows["attack"])
+        return flows
+
+    def _keep_ip_flows(self, cells: Cells) -> None:
+        if "event" in cells.fields:
+            cells.skip({"not a flow event": cells.each(lambda text: keyword(text) == "flow", "event") == 0})
+        proto = cells.each(protocol, "proto") if "proto" in cells.fields else np.full(len(cells), f.OTHER)
+        if self.layout.lacks:  # every row is a sample to learn from, whatever its protocol
+            proto[proto < 0] = f.OTHER
+        cells.values["proto"] = proto
+        nowhere = np.zeros(len(cells), bool)
+        for end, field in (("client", "src"), ("target", "dst")):
+            if field in cells.fields:
+                cells.values[end] = cells.each(lambda text: self._host(cells.format, text), field)
+                nowhere |= cells.values[end] < 0
+        causes = {"not IP": proto == NOT_IP, "no IP address": nowhere, "missing value": proto == UNSET}
+        if self.layout.lacks or nowhere.any():
+            field = "src" if "src" in cells.fields else "bytes_out"
+            name = plain(cells.fields[field])
+            again = cells.each(lambda text: plain(text) == name, field) == 1
+            causes = {"": cells.blank(), "repeated header": again} | causes
+        cells.skip(causes)
+
+    def _host(self, found: Format, text: str) -> int:
+        address = packed_address(text, found.integer_addresses)
+        return self._hosts.setdefault(address, len(self._hosts)) if address else UNREADABLE
+
+    def _read_amounts(self, cells: Cells) -> None:
+        amounts = {
+            field: cells.counts(field, _MOST[kind])
+            for field in cells.fields
+            if (kind := field.partition("_")[0]) in _MOST
+        }
+        if "duration" in cells.fields:
+            amounts["duration"] = cells.numbers("duration") / PER_SECOND[cells.format.duration_unit]
+            cells.check("duration", amounts["duration"] > _LONGEST, "over ten years; check the column's unit")
+        if cells.format.unset_is_zero:
+            amounts = {field: np.nan_to_num(values) for field, values in amounts.items()}
+        if "start" in cells.fields and len(cells):
+            self._spelling = self._spelling or self._date_spelling(cells)
+            amounts["start"] = cells.times("start", self._spelling)
+            if "end" in cells.fields and "duration" not in amounts:
+                amounts["duration"] = (cells.times("end", self._spelling) - amounts["start"]).round(6)
+        for kind in _MOST:
+            if f"{kind}_total" in amounts and f"{kind}_out" in amounts:
+                amounts[f"{kind}_back"] = amounts[f"{kind}_total"] - amounts[f"{kind}_out"]
+                cells.check(f"{kind}_out", amounts[f"{kind}_back"] < 0, "more than the total; mend the line")
+        cells.values |= amounts
+        backwards = amounts.get("duration", np.zeros(len(cells))) < 0
+        cells.skip({"missing value": np.isnan(sum(amounts.values())), "negative duration": backwards})
+
+    def _date_spelling(self, cells: Cells) -> str | None:
+        spelling = cells.date_spelling("start")
+        if spelling and cells.format.day_first and spelling.startswith(("%d/", "%d-%m")):
+            self._notes[f"Dates were read with the day first, as {cells.format.name} writes them."] = None
+        if spelling and "%S" not in spelling and not cells.format.time_format:
+            self._notes["Times have no seconds, so flows pile up at the start of each minute."] = None
+        return spelling
+
+    def _split_totals(self, values: dict[str, np.ndarray]) -> None:
+        """Half of the packets each way, or as near to that as the frames' sizes allow."""
+        if "packets_out" in values:
+            return
+        total, out, back = values["packets_total"], values["bytes_out"], values["bytes_back"]
+        least = np.maximum(np.ceil(out / _FULL_FRAME), total - back // _LEAST_FRAME)
+        most = np.minimum(out // _LEAST_FRAME, total - np.ceil(back / _FULL_FRAME))
+        share = np.ceil(total / 2).clip(least, most).clip(1, total - 1).clip(0)
+        values["packets_out"] = np.select([back == 0, out == 0], [total, 0], share)
+        values["packets_back"] = total - values["packets_out"]
+        self._notes["The file counts both directions' packets together; their split is an estimate."] = None
+
+    def _states(self, cells: Cells, flows: np.ndarray, tcp: np.ndarray) -> np.ndarray:
+        found = cells.format
+        counts = {"syns": f.SYN, "acks": f.ACK, "fins": f.FIN, "resets": f.RST}
+        counted = {bit: cells.numbers(field) for field, bit in counts.items() if field in cells.fields}
+        if "state" in cells.fields:
+            states = cells.each(lambda text: _named_state(found, text), "state")
+        elif "flags_out" in cells.fields:
+            ways = {
+                way: cells.each(lambda text: flag_bits(text, found.flags_base), way)
+                for way in ("flags_out", "flags_back")
+            }
+            for way, flags in ways.items():
+                cells.check(way, tcp & (flags < 0), "not TCP flags; write a number, or letters as in .AP.SF")
+            states = tcp_state(*ways.values())
+        elif any((count > 1).any() for count in counted.values()):
+            # Early CICFlowMeter versions write only 0 or 1, and not for the flag that the column names.
+            flags = np.sum([bit * (count > 0) for bit, count in counted.items()], axis=0)
+            states = tcp_state(flags, np.zeros_like(flags))
+        else:
+            if tcp.any():
+                self._notes["The file has no usable TCP flags, so its TCP flows count as midstream."] = None
+            return np.full(len(flows), f.MIDSTREAM)
+        if found.vague_resets:  # one packet each way leaves no room for a handshake
+            states[(states == f.RESET) & (flows["packets_out"] == 1) & (flows["packets_back"] == 1)] = (
+                f.REFUSED
+            )
+        return states
+
+    def _attack(self, found: Format, label: str, category: str) -> int:
+        label, category = found.relabel(label, category)
+        word = keyword(label or category)
+        if word in found.benign:
+            return f.BENIGN
+        if not word or word in found.unlabelled:
+            return f.UNLABELLED
+        name = category or ("attack" if word in ("1", "true") else label)
+        return self._categories.setdefault(name.lower(), (len(self._categories) + 1, name))[0]
+
+
+def _named_state(found: Format, text: str) -> int:
+    """A state's name, or Argus's flags each way, as in `SRA_SA`."""
+    word = keyword(text)
+    out, both, back = word.partition("_")
+    if word in found.states or not both:
+        return found.states.get(word, f.MIDSTREAM)
+    return int(tcp_state(*(np.array(max(flag_bits(way), 0)) for way in (out, back))))
+
+
+def _ip_bytes(found: Format, size: np.ndarray, packets: np.ndarray, tcp: np.ndarray) -> np.ndarray:
+    if found.sizes == "payload":
+        return size + packets * np.where(tcp, f.TCP_HEADERS, f.OTHER_HEADERS)
+    return (size - packets * _ETHERNET).clip(0) if found.sizes == "frame" else size

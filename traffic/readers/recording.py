@@ -1,0 +1,69 @@
+"""What logs and captures share: a TCP flow's state from its flags, and the final order of a recording."""
+
+import socket
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from notation import InputError
+from traffic.flows import ACK, CLOSED, FIN, HALF_OPEN, MIDSTREAM, OPEN, REFUSED, RESET, RST, SYN, Recording
+
+
+def tcp_state(out: np.ndarray, back: np.ndarray) -> np.ndarray:
+    """From all the flags sent each way; `back` is 0 where a record covers one direction, or both in one."""
+    unfinished = out & ACK == 0
+    rules = {
+        MIDSTREAM: (out | back) & SYN == 0,
+        REFUSED: unfinished & (back & (SYN | RST) == RST),
+        HALF_OPEN: unfinished,
+        CLOSED: (out & FIN != 0) & ((back & FIN != 0) | (back == 0)),
+        RESET: (out | back) & RST != 0,
+    }
+    return np.select(list(rules.values()), list(rules), OPEN)
+
+
+def require_flows(paths: Sequence[Path], recording: Recording) -> None:
+    if not len(recording.flows):
+        causes = ", ".join(f"{cause}: {rows:,}" for cause, rows in recording.skipped.items())
+        found = f"everything was skipped ({causes})" if causes else "nothing follows the header"
+        raise InputError(f"{paths[0]}: no IP flows, as {found}; check how the file was written")
+
+
+def assemble(
+    name: str,
+    flows: np.ndarray,
+    addresses: list[bytes],
+    categories: list[str],
+    skipped: Counter[str],
+    notes: list[str],
+    base: int = 0,
+    packets: np.ndarray | None = None,
+) -> Recording:
+    """Put flows, addresses and categories in order, and start the clock at the first flow.
+
+    Times count from the Unix time `base`. `addresses` are packed; those that no flow uses are dropped.
+    """
+    if (np.diff(flows["start"]) < 0).any():
+        order = np.argsort(flows["start"], kind="stable")
+        flows = flows.take(order)
+        if packets is not None:
+            packets["flow"] = np.argsort(order)[packets["flow"]]
+    first = float(flows["start"][0]) if len(flows) else 0.0
+    flows["start"] -= first
+    if packets is not None:
+        packets["time"] -= first
+    used = np.zeros(len(addresses), bool)
+    used[flows["client"]] = used[flows["target"]] = True
+    hosts = sorted(np.flatnonzero(used).tolist(), key=lambda host: (len(addresses[host]), addresses[host]))
+    place = np.zeros(len(addresses), np.int32)
+    place[hosts] = np.arange(len(hosts))
+    flows["client"] = place[flows["client"]]
+    flows["target"] = flows["server"] = place[flows["target"]]
+    names = sorted(categories)
+    number = {category: at for at, category in enumerate(names, 1)}
+    flows["attack"] = np.array([0, *map(number.get, categories), -1], np.int32)[flows["attack"]]
+    family = {4: socket.AF_INET, 16: socket.AF_INET6}
+    spelled = [socket.inet_ntop(family[len(addresses[host])], addresses[host]) for host in hosts]
+    return Recording(name, flows, spelled, base + first, names, dict(+skipped), packets, notes)

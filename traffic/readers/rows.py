@@ -1,0 +1,217 @@
+"""A flow log as blocks of text cells, so that memory does not grow with what the file has besides flows."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from notation import InputError
+from traffic.readers import source as limits
+from traffic.readers.formats import Format
+from traffic.readers.layout import ADDRESS, JSON, Layout, match, recognise
+from traffic.readers.source import Source, check_limit, opened
+
+BLOCK = 1 << 23  # bytes
+_PARQUET_ROWS = 1 << 19
+
+
+@dataclass(frozen=True)
+class Block:
+    path: Path
+    layout: Layout
+    cells: pl.DataFrame  # text, under the layout's names
+    lines: np.ndarray  # of each row, from 1
+    skipped: Counter[str]  # lines that are not rows
+
+
+def blocks(path: Path, given: Format | None, every_column: bool) -> Iterator[Block]:
+    with opened(path) as source:
+        head = source.stream.read(limits.MAX_RECORD)
+        if head.startswith(b"PAR1"):
+            yield from _parquet(source, head, given, every_column)
+            return
+        layout = recognise(path, head, given)
+        names = [name for name in layout.names if every_column or name in layout.fields.values()]
+        head = head.removeprefix("\ufeff".encode())
+        line = layout.skip + 1
+        body = b"".join(head.splitlines(keepends=True)[layout.skip :])
+        for text in _whole_lines(source, body or b"\n"):  # a header alone still yields its layout
+            if layout.separator == JSON:
+                block, count = _json(path, layout, text, line)
+            else:
+                block, count = _table(path, layout, text, line, names)
+            line += count
+            yield block
+            if layout.separator != JSON:  # most events of an eve log may be something else
+                check_limit(path, "rows", limits.MAX_FLOWS, 0, source.scale(line))
+
+
+def _whole_lines(source: Source, rest: bytes) -> Iterator[bytes]:
+    """Pieces that end with a line feed; then what follows the last one, if anything does."""
+    while True:
+        data = source.stream.read(BLOCK)
+        if source.stream.tell() > limits.MAX_EXPANSION * source.stored.tell():
+            raise InputError(
+                f"{source.path}: the gzip data expands more than {limits.MAX_EXPANSION} times, which no flow "
+                "log does; if it is one, unpack it first"
+            )
+        finished = not data
+        if b"\n" not in data:
+            data, rest = rest + data, b""
+            if b"\n" not in data:  # carriage returns alone may end the lines
+                data = data.replace(b"\r", b"\n")
+        if end := data.rfind(b"\n") + 1:
+            yield b"".join((rest, memoryview(data)[:end]))
+        rest = data[end:]
+        _check_length(source.path, len(rest))
+        if finished:
+            yield from [rest] if rest else []
+            return
+
+
+def _check_length(path: Path, longest: int) -> None:
+    if longest > limits.MAX_RECORD:
+        raise InputError(f"{path}: a line is over {limits.MAX_RECORD:,} bytes long; write one flow a line")
+
+
+def _table(path: Path, layout: Layout, text: bytes, first: int, names: list[str]) -> tuple[Block, int]:
+    """Polars pads short rows and crops long ones in silence, so every line's width is checked first."""
+    last = not text.endswith(b"\n")
+    text += b"\n" * last
+    separator, width = layout.separator, len(layout.names)
+    quoted = b'"' in text and (text.startswith(b'"') or b'\n"' in text or f'{separator}"'.encode() in text)
+    starts, ends, widths = _measure(text, separator)
+    _check_length(path, int((ends - starts).max()))
+    keep = (widths == width) & (np.frombuffer(text, np.uint8)[starts] != ord("#"))
+    keep[-1] &= not (last and quoted)  # the cut may be inside its last quotes
+    keep_sizes = ends + 1 - starts
+    skipped: Counter[str] = Counter()
+    doubtful = np.flatnonzero(~keep & (keep_sizes > 2))
+    for at, start, end in zip(
+        doubtful.tolist(), starts[doubtful].tolist(), ends[doubtful].tolist(), strict=True
+    ):
+        line = text[start:end].strip(b"\r")
+        if line.startswith(b"#") or not line.strip(b' \t",;|\x1a'):
+            continue
+        count = _quoted_width(line, separator) if quoted else widths[at]
+        if count == width:
+            keep[at] = True
+        elif last and count < width:
+            skipped["cut last line"] += 1
+        elif count <= 6 and not ADDRESS.search(line):
+            skipped["trailer"] += 1
+        else:
+            found = f"{count} cells where {width} are expected" if count else "a quote that is not closed"
+            raise InputError(f"{path}:{first + at}: the line has {found}; mend or remove it")
+    if not keep.all():
+        text = np.frombuffer(text, np.uint8)[np.repeat(keep, keep_sizes)].tobytes()
+    try:
+        cells = pl.scan_csv(
+            text,
+            has_header=False,
+            separator=separator,
+            quote_char='"' if quoted else None,
+            schema=dict.fromkeys(layout.names, pl.String),
+            encoding="utf8-lossy",
+        )
+        table = cells.select(pl.selectors.by_name(names)).collect()
+    except pl.exceptions.PolarsError:
+        table = None
+    if table is None or len(table) != keep.sum():
+        odd = (
+            at for at, line in enumerate(text.split(b"\n")[:-1]) if _quoted_width(line, separator) != width
+        )
+        at = np.flatnonzero(keep)[next(odd, 0)] if keep.any() else 0
+        raise InputError(f"{path}:{first + at}: from this line on, quotes do not pair up; mend or remove it")
+    return Block(path, layout, table, first + np.flatnonzero(keep), skipped), len(ends)
+
+
+def _measure(text: bytes, separator: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each line's first byte, its line feed, and its number of cells if none is quoted."""
+    data = np.frombuffer(text, np.uint8)
+    ends = np.flatnonzero(data == ord("\n"))
+    # Separators are counted 64 bytes at a time, as the bits of a word.
+    bits = np.packbits(data == ord(separator), bitorder="little")
+    words = np.pad(bits, (0, -len(bits) % 8)).view("<u8")
+    after = np.bitwise_count(words[ends >> 6] >> (ends & 63).astype(np.uint64))
+    before = np.bitwise_count(words).cumsum(dtype=np.int32)[ends >> 6] - after
+    return np.append(0, ends[:-1] + 1), ends, np.diff(before, prepend=0) + 1
+
+
+def _quoted_width(line: bytes, separator: str) -> int:
+    try:
+        return len(next(csv.reader([line.decode(errors="replace")], delimiter=separator, strict=True)))
+    except csv.Error:
+        return 0
+
+
+def _json(path: Path, layout: Layout, text: bytes, first: int) -> tuple[Block, int]:
+    lines = text.removesuffix(b"\n").split(b"\n")
+    _check_length(path, max(map(len, lines)))
+    numbers = [at for at, line in enumerate(lines) if line.strip()]
+    skipped: Counter[str] = Counter()
+    if numbers and not text.endswith(b"\n") and not _is_record(text):
+        skipped["cut last line"], numbers = 1, []
+    # A dotted name is either a key of its own, as in Zeek, or a key inside another.
+    nested = [name.split(".", 1) for name in layout.names if "." in name]
+    schema: dict[str, Any] = dict.fromkeys(layout.names, pl.String)
+    for outer, group in itertools.groupby(sorted(nested), key=lambda pair: pair[0]):
+        schema[outer] = pl.Struct({inner: pl.String for _, inner in group})
+    try:
+        if re.search(rb"[\[{]{64}", text):
+            raise pl.exceptions.ComputeError
+        table = pl.read_ndjson(io.BytesIO(text), schema=schema) if numbers else pl.DataFrame(schema=schema)
+    except pl.exceptions.PolarsError:
+        table = None
+    if table is None or len(table) != len(numbers):
+        at = next((at for at in numbers if not _is_record(lines[at])), None)
+        where = f"{first}: from this line on, a record" if at is None else f"{first + at}: the line"
+        raise InputError(f"{path}:{where} is not a JSON object as {layout.format.name} writes it; remove it")
+    table = table.with_columns(
+        pl.coalesce(f"{outer}.{inner}", pl.col(outer).struct.field(inner)) for outer, inner in nested
+    ).select(layout.names)
+    return Block(path, layout, table, first + np.array(numbers, int), skipped), len(lines)
+
+
+def _is_record(line: bytes) -> bool:
+    def refuse(constant: str) -> None:
+        raise ValueError(constant)
+
+    try:
+        return isinstance(json.loads(line, parse_constant=refuse), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _parquet(source: Source, head: bytes, given: Format | None, every_column: bool) -> Iterator[Block]:
+    path = source.path
+    check_limit(path, "bytes of Parquet", limits.MAX_PARQUET, source.size)
+    data = head + source.stream.read(limits.MAX_PARQUET)
+    try:
+        table = pl.scan_parquet(io.BytesIO(data))
+        schema = table.collect_schema()
+        layout = match(path, schema.names(), given)
+        count = table.select(pl.len()).collect().item()
+        check_limit(path, "rows", limits.MAX_FLOWS, count)
+        table = table.select(
+            pl.nth(at).cast(pl.String).alias(name)
+            for at, (name, kind) in enumerate(zip(layout.names, schema.dtypes(), strict=True))
+            if name in layout.fields.values() or (every_column and (kind.is_numeric() or kind == pl.String))
+        )
+        for start in range(0, count, _PARQUET_ROWS):
+            cells = table.slice(start, _PARQUET_ROWS).collect()
+            yield Block(path, layout, cells, start + 1 + np.arange(len(cells)), Counter())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        cause = str(error).partition("\n")[0][:100]
+        raise InputError(
+            f"{path}: the Parquet data is damaged or cut ({cause}); copy the file again"
+        ) from None

@@ -1,0 +1,79 @@
+"""Opening users' files, and the limits on what they may hold."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from notation import InputError
+
+MAX_FLOWS = 10_000_000
+MAX_ADDRESSES = 1_000_000
+MAX_PACKETS = 50_000_000  # kept for replay; a capture's flows alone have no such limit
+MAX_RECORD = 1 << 20  # bytes in a line or a frame
+MAX_EXPANSION = 300  # of a gzipped log; real ones reach about 30
+MAX_PARQUET = 1 << 29  # bytes
+LAST_TIME = 7_258_118_400  # Unix time of the year 2200
+
+PCAPNG = b"\n\r\r\n"
+PCAP = {  # magic number: (big-endian, ticks a second)
+    b"\xd4\xc3\xb2\xa1": (False, 10**6),
+    b"\xa1\xb2\xc3\xd4": (True, 10**6),
+    b"\x4d\x3c\xb2\xa1": (False, 10**9),
+    b"\xa1\xb2\x3c\x4d": (True, 10**9),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    stream: io.BufferedIOBase  # the content, with gzip undone
+    stored: io.BufferedReader
+    size: int  # bytes as stored
+
+    def scale(self, count: int) -> int:
+        """How many the whole file holds, if it goes on as in the part read so far."""
+        return count * self.size // max(self.stored.tell(), 1)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Source]:
+    path = Path(path)
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: this is a folder, pipe or device; name the files to read")
+        with path.open("rb") as stored:
+            zipped = stored.peek(2).startswith(b"\x1f\x8b")
+            yield Source(
+                path, gzip.GzipFile(fileobj=stored) if zipped else stored, stored, path.stat().st_size
+            )
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path}: the gzip data is damaged or cut ({error}); copy the file again") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path and its permissions") from None
+
+
+def check_limit(path: Path, what: str, limit: int, count: int, expected: int = 0) -> None:
+    """`expected` is a guess from the file's first part, which spares the wait when it is far over."""
+    if count > limit or expected > 2 * limit:
+        amount = "more than" if count > limit else f"about {expected:,} {what}, and the limit is"
+        raise InputError(f"{path}: the input holds {amount} {limit:,} {what}; cut it to a shorter time range")
+
+
+def are_captures(paths: Sequence[Path]) -> bool:
+    """Whether the files are captures rather than flow logs."""
+    if not paths:
+        raise InputError("no file to read; name a flow log or a capture")
+    kinds, seen = {}, set()
+    for path in paths:
+        with opened(path) as source:
+            kinds[source.stream.read(4) in (PCAPNG, *PCAP)] = path
+        if source.path.resolve() in seen:
+            raise InputError(f"{path}: named twice, which would double its flows; name it once")
+        seen.add(source.path.resolve())
+    if len(kinds) > 1:
+        raise InputError(f"{kinds[True]} is a capture and {kinds[False]} is not; give files of one format")
+    return True in kinds
