@@ -1,0 +1,75 @@
+"""One holder of records, which lets only weights out."""
+
+from itertools import islice
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from detector.federated import privacy
+from detector.federated.model import epochs, flatten, network
+from detector.federated.preprocessing import Floats
+from detector.federated.settings import Federation, Poison
+from notation import InputError, RunError
+
+
+def tensors(features: NDArray, labels: NDArray) -> tuple[torch.Tensor, torch.Tensor]:
+    """Checked copies of (records, inputs) features and (records,) labels."""
+    if features.ndim != 2 or labels.shape != features.shape[:1] or not features.size:
+        raise InputError(
+            f"features of shape {features.shape} and labels of shape {labels.shape} cannot be learned; "
+            "give at least one record, as a row of features with one label"
+        )
+    x, y = (torch.from_numpy(np.array(array, np.float32, order="C")) for array in (features, labels))
+    if len(bad := np.flatnonzero(~np.isfinite(x.numpy()).all(axis=1) | ~np.isin(labels, (0, 1)))):
+        raise InputError(f"record {bad[0]} cannot be learned; features must be finite and labels 0 or 1")
+    return x, y
+
+
+class Client:
+    """Without privacy, an update depends only on the arguments here and those of `update`."""
+
+    def __init__(
+        self,
+        settings: Federation,
+        features: NDArray,
+        labels: NDArray,
+        *,
+        seed: int,
+        index: int,
+        poison: Poison | None = None,
+    ) -> None:
+        self.settings, self.poison = settings, poison
+        self.guarantee = privacy.guarantee(settings)
+        self._features, self._labels = tensors(features, labels)
+        if poison and poison.mode == "flip":
+            self._labels = 1 - self._labels
+        self._seed = [seed, index]
+        self._updates = 0
+
+    def update(self, round_number: int, weights: Floats) -> Floats:
+        """The weights to send back. Under privacy every call spends a round's budget, even a repeat."""
+        if self.guarantee and self._updates == self.settings.rounds:
+            raise RunError(f"the privacy budget is spent after {self._updates} updates ({self.guarantee})")
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # sums split over threads round differently
+        try:
+            trained = self._train(round_number, weights)
+        finally:
+            torch.set_num_threads(threads)
+        self._updates += 1
+        if self.poison and self.poison.mode == "scale":
+            return weights + np.float32(self.poison.factor) * (trained - weights)
+        return trained
+
+    def _train(self, round_number: int, weights: Floats) -> Floats:
+        settings = self.settings
+        model = network(settings, self._features.shape[1], weights)
+        if settings.dp_sgd:
+            privacy.dp_sgd(settings, model, self._features, self._labels)
+            return flatten(model)
+        training = epochs(settings, model, self._features, self._labels, [*self._seed, round_number])
+        *_, trained = islice(training, settings.local_epochs)
+        if settings.privacy and self.guarantee:
+            return privacy.laplace(weights, trained, settings.privacy, self.guarantee)
+        return trained

@@ -1,0 +1,124 @@
+"""The two privacy mechanisms, and what each guarantees.
+
+All their randomness is read from the operating system as it is needed. There is no generator to seed,
+to guess (torch's keeps 32 bits of its seed), or to copy into a forked client.
+"""
+
+import os
+import warnings
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from opacus import GradSampleModuleFastGradientClipping
+from opacus.accountants import PRVAccountant
+from opacus.accountants.utils import get_noise_multiplier
+from opacus.optimizers import DPOptimizerFastGradientClipping
+from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
+from scipy import special, stats
+
+from detector.federated.preprocessing import Floats
+from detector.federated.settings import Federation, Privacy
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    mechanism: str
+    unit: str
+    epsilon: float
+    """The total over all rounds."""
+    delta: float
+    noise: float
+    """The Laplace scale, or the Gaussian's deviation as a multiple of the gradient clip."""
+    releases: int
+    """Noisy rounds or steps that the total covers."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.mechanism} protects {self.unit}: total epsilon {self.epsilon:.3g}, delta {self.delta:g}"
+        )
+
+
+def guarantee(settings: Federation) -> Guarantee | None:
+    """What holds for each client against anyone who sees all of its updates."""
+    privacy = settings.privacy
+    if privacy is None:
+        return None
+    if privacy.mechanism == "laplace":
+        # Two clipped updates can point opposite ways, so the sensitivity is twice the clip.
+        scale = 2 * privacy.update_clip * settings.rounds / privacy.epsilon
+        return Guarantee("laplace", "one client's records", privacy.epsilon, 0.0, scale, settings.rounds)
+    steps = settings.rounds * round(settings.local_epochs / privacy.sample_rate)
+    noise, epsilon = _calibrate(privacy.epsilon, privacy.delta, privacy.sample_rate, steps)
+    return Guarantee("dp_sgd", "one record", epsilon, privacy.delta, noise, steps)
+
+
+@cache
+def _calibrate(epsilon: float, delta: float, rate: float, steps: int) -> tuple[float, float]:
+    """The noise multiplier that stays within `epsilon`, and the upper bound on what it spends."""
+    error = epsilon / 200
+    with warnings.catch_warnings():
+        # A loose Renyi bound only widens the accountant's grid; log(0) arises at a sample rate of 1.
+        warnings.filterwarnings("ignore", "Optimal order|divide by zero")
+        noise = get_noise_multiplier(
+            target_epsilon=epsilon,
+            target_delta=delta,
+            sample_rate=rate,
+            steps=steps,
+            accountant="prv",
+            epsilon_tolerance=error,
+            eps_error=error,
+        )
+        accountant = PRVAccountant()
+        accountant.history = [(noise, rate, steps)]
+        return noise, float(accountant.get_epsilon(delta, eps_error=error))
+
+
+def _uniform(count: int) -> NDArray[np.float64]:
+    """Strictly between 0 and 1, so that every quantile is finite."""
+    return ((np.frombuffer(os.urandom(8 * count), np.uint64) >> 12) + 0.5) / 2**52
+
+
+def laplace(before: Floats, after: Floats, privacy: Privacy, promise: Guarantee) -> Floats:
+    """`after`, with its change from `before` clipped and then noised."""
+    # Training that diverged must not show through the noise as a NaN.
+    change = np.nan_to_num(after.astype(np.float64) - before, posinf=0, neginf=0)
+    change *= privacy.update_clip / max(np.abs(change).sum(), privacy.update_clip)
+    noise = stats.laplace.ppf(_uniform(len(change)), scale=promise.noise)
+    return (before + change + noise).astype(np.float32)
+
+
+class _EntropyOptimizer(DPOptimizerFastGradientClipping):
+    def add_noise(self) -> None:
+        for weights in self.params:
+            noise = special.ndtri(_uniform(weights.numel())) * self.noise_multiplier * self.max_grad_norm
+            weights.grad = (weights.summed_grad + torch.from_numpy(noise).view_as(weights)).float()
+
+
+def dp_sgd(
+    settings: Federation, model: torch.nn.Module, features: torch.Tensor, labels: torch.Tensor
+) -> None:
+    """Train `model` for one round's share of the steps that the guarantee covers."""
+    privacy, promise = settings.dp_sgd, guarantee(settings)
+    assert privacy and promise
+    clip = privacy.gradient_clip
+    clipped = GradSampleModuleFastGradientClipping(model, max_grad_norm=clip, loss_reduction="sum")
+    # Divide by the expected batch, since the actual one's size is private.
+    step_size = privacy.learning_rate / (privacy.sample_rate * len(labels))
+    optimizer = _EntropyOptimizer(
+        torch.optim.SGD(model.parameters(), step_size, settings.momentum),
+        noise_multiplier=promise.noise,
+        max_grad_norm=clip,
+        expected_batch_size=None,
+        loss_reduction="sum",
+    )
+    loss = DPLossFastGradientClipping(clipped, optimizer, torch.nn.BCEWithLogitsLoss(reduction="sum"), "sum")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Full backward hook")  # the features need no gradient
+        for _ in range(promise.releases // settings.rounds):
+            batch = torch.from_numpy(np.flatnonzero(_uniform(len(labels)) < privacy.sample_rate))
+            optimizer.zero_grad()
+            loss(clipped(features.index_select(0, batch)), labels[batch]).backward()
+            optimizer.step()

@@ -1,0 +1,44 @@
+"""Whole trainings in one process: the federation, and the lone learner that it is compared with."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from numpy.typing import NDArray
+
+from detector.federated.aggregator import Aggregator, Round
+from detector.federated.client import Client, tensors
+from detector.federated.model import epochs, initial_weights, network
+from detector.federated.settings import Federation, Poison
+from notation import InputError
+
+
+def federate(
+    settings: Federation,
+    shards: Sequence[tuple[NDArray, NDArray]],
+    seed: int,
+    poisoned: Mapping[int, Poison] | None = None,
+) -> Iterator[Round]:
+    """Each round's outcome, from one (features, labels) pair for each client. Rounds count from 0."""
+    clients = [
+        Client(settings, *shard, seed=seed, index=index, poison=(poisoned or {}).get(index))
+        for index, shard in enumerate(shards)
+    ]
+    start = initial_weights(settings, shards[0][0].shape[1], seed)
+    server = Aggregator(settings, start, [len(labels) for _, labels in shards])
+    for number in range(settings.rounds):
+        yield server.step({i: client.update(number, server.weights) for i, client in enumerate(clients)})
+
+
+def alone(settings: Federation, features: NDArray, labels: NDArray, seed: int) -> Iterator[Round]:
+    """Centralized training on all records, or local-only on one client's.
+
+    It starts from the federation's weights and passes over each record as often, with one optimiser
+    throughout.
+    """
+    if settings.privacy:
+        raise InputError("privacy: a lone learner sends no update to protect; remove the key")
+    x, y = tensors(features, labels)
+    model = network(settings, x.shape[1], initial_weights(settings, x.shape[1], seed))
+    each = settings.local_epochs
+    for weights in islice(epochs(settings, model, x, y, [seed]), each - 1, settings.rounds * each, each):
+        yield Round(weights, {}, [])

@@ -1,0 +1,73 @@
+"""What a federation can be told. Defaults are those of Nasir (2023), where it gives any."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from notation import Settings, Share
+
+Rule = Literal["fedavg", "fedadam", "fedadagrad", "median", "trimmed_mean"]
+
+
+class Privacy(Settings):
+    mechanism: Literal["dp_sgd", "laplace"] = "dp_sgd"
+    """`dp_sgd` protects one record; `laplace`, the published one, all of a client's records at once."""
+    epsilon: PositiveFloat = 1.0
+    """The total over all rounds."""
+    delta: float = Field(1e-5, ge=1e-10, le=0.01)
+    """For `dp_sgd`; keep it below one over a client's number of records."""
+    gradient_clip: PositiveFloat = 2.0
+    """For `dp_sgd`: the largest L2 norm of one record's gradient."""
+    sample_rate: Annotated[Share, Field(ge=0.001)] = 0.5
+    """For `dp_sgd`: each record's chance of being in a step. It replaces the batch size."""
+    learning_rate: PositiveFloat = 1.0
+    """For `dp_sgd`, which takes SGD steps in place of Adam's. With hidden layers, try 0.2."""
+    update_clip: PositiveFloat = 50.0
+    """For `laplace`: the largest L1 norm of one round's change to the weights."""
+
+    @model_validator(mode="after")
+    def _within_the_accountant(self) -> "Privacy":
+        if self.mechanism == "dp_sgd" and not 0.05 <= self.epsilon <= 20:
+            raise ValueError(f"dp_sgd cannot account for epsilon {self.epsilon:g}; choose from 0.05 to 20")
+        return self
+
+
+class Poison(Settings):
+    """How a dishonest client behaves."""
+
+    mode: Literal["flip", "scale"]
+    """`flip` trains on inverted labels; `scale` multiplies its change to the weights by `factor`."""
+    factor: float = -10.0
+
+
+class Federation(Settings):
+    rounds: PositiveInt = 20
+    local_epochs: PositiveInt = 5
+    batch_size: PositiveInt = 64
+    learning_rate: PositiveFloat = 0.01
+    momentum: float = Field(0.5, ge=0, lt=1)
+    """Adam's beta1, and the momentum of DP-SGD."""
+    hidden: tuple[PositiveInt, ...] | None = None
+    """Widths of the hidden layers: by default 16 and 8, and none under DP-SGD."""
+    aggregator: Rule = "trimmed_mean"
+    server_learning_rate: PositiveFloat = 0.1
+    """For `fedadam` and `fedadagrad`."""
+    trim: Annotated[Share, Field(lt=0.5)] = 0.2
+    """For `trimmed_mean`: the share of clients, rounded up, dropped from each end of each weight."""
+    partition: Literal["iid", "dirichlet", "by_host"] = "iid"
+    clients: PositiveInt = 5
+    """For `iid` and `dirichlet`; `by_host` has one client for each host."""
+    alpha: float = Field(0.5, ge=0.01)
+    """For `dirichlet`: the smaller, the more the clients' label mixes differ."""
+    privacy: Privacy | None = None
+
+    @property
+    def dp_sgd(self) -> Privacy | None:
+        return self.privacy if self.privacy and self.privacy.mechanism == "dp_sgd" else None
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        if self.hidden is not None:
+            return self.hidden
+        # At small epsilon, hidden layers take in more noise than they add in fit.
+        return () if self.dp_sgd else (16, 8)
