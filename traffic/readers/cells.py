@@ -105,7 +105,7 @@ class Cells:
             self._refuse(field, int(wrong.argmax()), problem)
 
     def _refuse(self, field: str, row: int, problem: str) -> NoReturn:
-        value = "".join(filter(str.isprintable, (self.text(field)[row] or "")[:60]))
+        value = repr((self.text(field)[row] or "")[:60])[1:-1]  # shows what would not print
         name = self.fields[field].partition("\0")[0]
         raise InputError(f'{self.path}:{self._lines[row]}: {name} is "{value}", {problem}')
 
@@ -200,7 +200,9 @@ class Cells:
             self._refuse(field, row, f"not a date with a time of day; {_ISO} time_format")
         gaps = {spelling: np.isnan(seconds).sum() for spelling, seconds in readings.items()}
         best, *rivals = (spelling for spelling in gaps if gaps[spelling] == min(gaps.values()))
-        for rival in [] if self.format.day_first else rivals:
+        # A tool that puts the day first writes whole seconds; a fraction shows that another rewrote them.
+        native = self.format.day_first and not re.search(r":\d\d\.\d", text[row])
+        for rival in [] if native else rivals:
             differ = np.abs(readings[rival] - readings[best]) > 0
             self.check(
                 field, differ, f"an ambiguous date: the day or the month may be first; {_ISO} time_format"

@@ -19,6 +19,7 @@ from traffic.readers.cells import (
     keyword,
     packed_address,
     protocol,
+    tidy,
 )
 from traffic.readers.columns import ColumnMap
 from traffic.readers.formats import PER_SECOND, Format, from_map
@@ -43,23 +44,27 @@ class Log:
     def __init__(self, columns: ColumnMap | None, watch: Watcher | None = None) -> None:
         """With `watch`, files are read for counting, even those that could not be replayed."""
         self._given, self._watch = from_map(columns) if columns else None, watch
+        self._count = 0  # flows
         self._hosts: dict[bytes, int] = {}
         self._categories: dict[str, tuple[int, str]] = {}  # by name in lower case: number, first spelling
+        self._labels: dict[str, set[str]] = {"label": set(), "category": set()}  # as they were written
         self._skipped: Counter[str] = Counter()
         self._notes: dict[str, None] = {}
         self._spelling: str | None = None  # of the file's dates
 
     def read(self, paths: Sequence[Path]) -> f.Recording:
         parts: list[np.ndarray] = []
-        count = 0
         for path in paths:
             self._spelling = None
             for block in blocks(path, self._given, every_column=self._watch is not None):
                 self._accept(path, block.layout, paths[0])
                 self._skipped += block.skipped
-                parts.append(self._convert(Cells(block, self._skipped)))
-                count += len(parts[-1])
-                check_limit(path, "flows", limits.MAX_FLOWS, count)
+                cells = Cells(block, self._skipped)
+                if block.unended:
+                    self._skip_cut_label(cells)
+                parts.append(self._convert(cells))
+                self._count += len(parts[-1])
+                check_limit(path, "flows", limits.MAX_FLOWS, self._count)
                 check_limit(path, "addresses", limits.MAX_ADDRESSES, len(self._hosts))
         flows = np.concatenate([part.view(np.uint8) for part in parts]).view(f.FLOW)  # bytes copy faster
         parts.clear()
@@ -105,6 +110,14 @@ class Log:
             self._watch(cells.table.drop(pl.selectors.by_name(labels)), flows["attack"])
         return flows
 
+    def _skip_cut_label(self, cells: Cells) -> None:
+        """A file cut inside its last cell would otherwise gain an attack named "BENI"."""
+        for field, seen in self._labels.items():
+            if cells.fields.get(field) == self.layout.names[-1] and len(cells):
+                text = tidy(cells.text(field)[0])
+                cut = text not in seen and any(label.startswith(text) for label in seen)
+                cells.skip({"cut last line": np.array([cut])})
+
     def _keep_ip_flows(self, cells: Cells) -> None:
         if "event" in cells.fields:
             cells.skip({"not a flow event": cells.each(lambda text: keyword(text) == "flow", "event") == 0})
@@ -113,16 +126,22 @@ class Log:
             proto[proto < 0] = f.OTHER
         cells.values["proto"] = proto
         nowhere = np.zeros(len(cells), bool)
-        for end, field in (("client", "src"), ("target", "dst")):
-            if field in cells.fields:
-                cells.values[end] = cells.each(lambda text: self._host(cells.format, text), field)
-                nowhere |= cells.values[end] < 0
+        ends = {end: field for end, field in (("client", "src"), ("target", "dst")) if field in cells.fields}
+        for end, field in ends.items():
+            cells.values[end] = cells.each(lambda text: self._host(cells.format, text), field)
+            nowhere |= cells.values[end] < 0
         causes = {"not IP": proto == NOT_IP, "no IP address": nowhere, "missing value": proto == UNSET}
         if self.layout.lacks or nowhere.any():
             field = "src" if "src" in cells.fields else "bytes_out"
             name = plain(cells.fields[field])
             again = cells.each(lambda text: plain(text) == name, field) == 1
             causes = {"": cells.blank(), "repeated header": again} | causes
+        for end, field in ends.items():
+            if len(cells) > 1 and not self._count and (cells.values[end] < 0).all():
+                wrong = (proto >= 0) & ~causes["repeated header"]
+                cells.check(
+                    field, wrong, "not an IP address, nor is any below it; write them as in 192.0.2.1"
+                )
         cells.skip(causes)
 
     def _host(self, found: Format, text: str) -> int:
@@ -202,6 +221,8 @@ class Log:
         return states
 
     def _attack(self, found: Format, label: str, category: str) -> int:
+        self._labels["label"].add(label)
+        self._labels["category"].add(category)
         label, category = found.relabel(label, category)
         word = keyword(label or category)
         if word in found.benign:

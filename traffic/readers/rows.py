@@ -4,9 +4,10 @@ import csv
 import io
 import itertools
 import json
-import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,9 +32,19 @@ class Block:
     cells: pl.DataFrame  # text, under the layout's names
     lines: np.ndarray  # of each row, from 1
     skipped: Counter[str]  # lines that are not rows
+    unended: bool = False  # this is a last line with no line feed, so its last cell may be cut
 
 
 def blocks(path: Path, given: Format | None, every_column: bool) -> Iterator[Block]:
+    """A second thread cuts the next block into cells while the caller reads this one."""
+    with closing(_blocks(path, given, every_column)) as pending, ThreadPoolExecutor(1) as thread:
+        ahead = thread.submit(next, pending, None)
+        while block := ahead.result():
+            ahead = thread.submit(next, pending, None)
+            yield block
+
+
+def _blocks(path: Path, given: Format | None, every_column: bool) -> Generator[Block, None, None]:
     with opened(path) as source:
         head = source.stream.read(limits.MAX_RECORD)
         if head.startswith(b"PAR1"):
@@ -132,7 +143,7 @@ def _table(path: Path, layout: Layout, text: bytes, first: int, names: list[str]
         )
         at = np.flatnonzero(keep)[next(odd, 0)] if keep.any() else 0
         raise InputError(f"{path}:{first + at}: from this line on, quotes do not pair up; mend or remove it")
-    return Block(path, layout, table, first + np.flatnonzero(keep), skipped), len(ends)
+    return Block(path, layout, table, first + np.flatnonzero(keep), skipped, last), len(ends)
 
 
 def _measure(text: bytes, separator: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -167,8 +178,6 @@ def _json(path: Path, layout: Layout, text: bytes, first: int) -> tuple[Block, i
     for outer, group in itertools.groupby(sorted(nested), key=lambda pair: pair[0]):
         schema[outer] = pl.Struct({inner: pl.String for _, inner in group})
     try:
-        if re.search(rb"[\[{]{64}", text):
-            raise pl.exceptions.ComputeError
         table = pl.read_ndjson(io.BytesIO(text), schema=schema) if numbers else pl.DataFrame(schema=schema)
     except pl.exceptions.PolarsError:
         table = None

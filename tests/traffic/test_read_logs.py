@@ -1,0 +1,326 @@
+import gzip
+import io
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from notation import InputError
+from traffic import flows as f
+from traffic.readers import read, rows, source, unsw_columns
+from traffic.readers.columns import ColumnMap
+from traffic.readers.formats import UNSW_NAMES
+
+EPOCH = 1_700_000_000  # 2023-11-14 22:13:20 UTC
+A, B = "192.0.2.1", "198.51.100.2"
+
+
+def unsw_row(**cells):
+    usual = {"srcip": A, "sport": 4000, "dstip": B, "dsport": 80, "proto": "tcp", "state": "FIN", "dur": 1.5}
+    usual |= {"sbytes": 600, "dbytes": 4000, "spkts": 5, "dpkts": 5, "stime": EPOCH, "attack_cat": ""}
+    return ",".join(str((usual | cells).get(name, 0)) for name in UNSW_NAMES) + "\n"
+
+
+def eve(start, end):
+    counts = {"pkts_toserver": 5, "pkts_toclient": 5, "bytes_toserver": 670, "bytes_toclient": 4070}
+    ends = {"src_ip": A, "src_port": 4000, "dest_ip": B, "dest_port": 80, "proto": "TCP"}
+    tcp = {"tcp_flags_ts": "1b", "tcp_flags_tc": "1b"}
+    return {"event_type": "flow", **ends, "flow": counts | {"start": start, "end": end}, "tcp": tcp}
+
+
+ZEEK = {"ts": EPOCH, "id.orig_h": A, "id.orig_p": 4000, "id.resp_h": B, "id.resp_p": 80, "proto": "tcp"}
+ZEEK |= {"duration": 1.5, "conn_state": "SF", "orig_pkts": 5, "orig_ip_bytes": 600, "resp_pkts": 5}
+ZEEK |= {"resp_ip_bytes": 4000}
+OWN = "start,duration,src,dst,sport,dport,proto,state,packets_out,packets_back,bytes_out,bytes_back,label\n"
+
+# The same connection as each tool writes it: (header, row).
+LOGS = {
+    "unsw-nb15": ("", unsw_row()),
+    "unsw-nb15 with a header": (",".join(UNSW_NAMES) + "\n", unsw_row()),
+    "zeek": (
+        "#separator \\x09\n#fields\t" + "\t".join(ZEEK) + "\n#types\ttime\n",
+        "\t".join(map(str, ZEEK.values())) + "\n",
+    ),
+    "zeek as JSON": ("", json.dumps(ZEEK) + "\n"),
+    "argus": (
+        "StartTime,Dur,Proto,SrcAddr,Sport,Dir,DstAddr,Dport,State,TotPkts,TotBytes,SrcBytes,Label\n",
+        f"2023/11/14 22:13:20.000,1.5,tcp,{A},4000,  ->,{B},0x0050,FSPA_FSPA,10,4740,670,flow=Background\n",
+    ),
+    "cicflowmeter": (
+        "Src IP,Src Port,Dst IP,Dst Port,Protocol,Timestamp,Flow Duration,Tot Fwd Pkts,Tot Bwd Pkts,"
+        "TotLen Fwd Pkts,TotLen Bwd Pkts,FIN Flag Cnt,SYN Flag Cnt,RST Flag Cnt,ACK Flag Cnt,Label\n",
+        f"{A},4000,{B},80,6,14/11/2023 10:13:20 PM,1500000,5,5,400.0,3800.0,2,2,0,9,BENIGN\n",
+    ),
+    "nfdump": (
+        "ts,te,td,sa,da,sp,dp,pr,flg,ipkt,ibyt,opkt,obyt\n",
+        f"2023-11-14 22:13:20,2023-11-14 22:13:21,1.50,{A},{B},4000,80,TCP,...AP.SF,5,600,5,4000\n",
+    ),
+    "suricata": ("", json.dumps(eve("2023-11-15T00:13:20.000000+0200", "2023-11-15T00:13:21.5+0200")) + "\n"),
+    "nf-netflow": (
+        "FLOW_START_MILLISECONDS,IPV4_SRC_ADDR,L4_SRC_PORT,IPV4_DST_ADDR,L4_DST_PORT,PROTOCOL,IN_BYTES,IN_PKTS,"
+        "OUT_BYTES,OUT_PKTS,CLIENT_TCP_FLAGS,SERVER_TCP_FLAGS,FLOW_DURATION_MILLISECONDS,Label,Attack\n",
+        f"{EPOCH}000,{A},4000,{B},80,6,600,5,4000,5,27,27,1500,0,Benign\n",
+    ),
+    "testbed": (OWN, f"{EPOCH}.0,1.5,{A},{B},4000,80,6,closed,5,5,600,4000,benign\n"),
+}
+TABLES = [name for name, (_, row) in LOGS.items() if "," in row and "{" not in row]
+
+
+def log(name, count=3):
+    header, row = LOGS[name]
+    return header + row * count
+
+
+def parquet(text):
+    data = io.BytesIO()
+    pl.read_csv(text.encode()).with_columns(extra=[1, 2]).write_parquet(data)
+    return data.getvalue()
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("logs")
+
+    def load(*contents, reader=read, **options):
+        paths = [folder / f"log{number}" for number in range(len(contents))]
+        for path, content in zip(paths, contents, strict=True):
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return reader(paths, **options)
+
+    return load
+
+
+def assert_is_the_connection(recording, count=3):
+    names = ["start", "duration", "sport", "dport", "proto", "state", "packets_out", "packets_back"]
+    names += ["bytes_out", "bytes_back", "client", "target", "server"]
+    assert (
+        recording.flows[names].tolist() == [(0, 1.5, 4000, 80, 6, f.CLOSED, 5, 5, 600, 4000, 0, 1, 1)] * count
+    )
+    assert (recording.epoch, recording.addresses) == (EPOCH, [A, B])
+
+
+@pytest.mark.parametrize("name", LOGS)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_every_format_gives_the_same_flow(load, name, pack):
+    recording = load(pack(log(name).encode()))
+    assert recording.format == name.split()[0]
+    assert_is_the_connection(recording)
+
+
+SAVINGS = {
+    "byte-order mark and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "no last line end": str.rstrip,
+    "decimal commas": lambda text: re.sub(r";(\d+)\.(\d+);", r";\1,\2;", text.replace(",", ";")),
+    "capitals": str.upper,
+    "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
+    "padding": lambda text: text.replace(",", " , "),
+    "title and empty rows": lambda text: "Flows, March\n\n" + text.replace("\n", "\n\n") + ",,,\n",
+    "quoted separator": lambda text: text.replace("\n", ',"a, b"\n'),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_the_way_a_table_was_saved_changes_nothing(load, saving):
+    for name in TABLES:
+        recording = load(SAVINGS[saving](log(name)))
+        assert_is_the_connection(recording)
+        assert recording.skipped == {}
+
+
+@pytest.mark.parametrize("name", ["argus", "zeek as JSON"])
+def test_blocks_lose_no_row_and_keep_line_numbers(load, monkeypatch, name):
+    monkeypatch.setattr(rows, "BLOCK", 777)
+    monkeypatch.setattr(source, "MAX_RECORD", 500)
+    assert_is_the_connection(load(log(name, 40)), 40)
+    with pytest.raises(InputError, match=f'log0:{log(name, 41).count(chr(10))}: .* is "x"'):
+        load(log(name, 40) + LOGS[name][1].replace("1.5", '"x"'))
+
+
+def test_unsw_loads_as_published(load):
+    first = unsw_row(stime=EPOCH + 9, sport="0x000b", dsport="-", attack_cat=" Backdoors ", label=1)
+    first += unsw_row(proto="arp")
+    second = unsw_row(proto="ospf", dstip="224.0.0.5", dsport="0x20205321", ct_ftp_cmd=" ", is_ftp_login="")
+    second += unsw_row(stime=EPOCH + 4, state="RST", attack_cat="Backdoor", label=1)
+    recording = load(first, second)
+    assert recording.flows[["start", "sport", "dport", "proto", "state", "attack"]].tolist() == [
+        (0, 4000, 0, f.OTHER, 0, f.BENIGN),
+        (4, 4000, 80, f.TCP, f.RESET, 1),
+        (9, 11, 0, f.TCP, f.CLOSED, 1),
+    ]
+    assert (recording.categories, recording.skipped) == (["Backdoor"], {"not IP": 1})
+    table = load(first, second, reader=unsw_columns)
+    assert table.columns == UNSW_NAMES
+    assert table["attack_cat"].to_list() == ["Backdoor", "Normal", "Normal", "Backdoor"]
+    assert table.select("sport", "dsport", "ct_ftp_cmd", "dur").row(2) == (4000, 0, 0, 1.5)
+
+
+def test_background_and_unknown_labels_are_not_benign(load):
+    header, row = LOGS["argus"]
+    labels = ["flow=From-Normal-V1", "flow=From-Botnet-V1-DNS", "flow=To-Normal-V1", "flow=Background", ""]
+    recording = load(header + "".join(row.replace("flow=Background", label) for label in labels))
+    assert recording.flows["attack"].tolist() == [f.BENIGN, 1, f.UNLABELLED, f.UNLABELLED, f.UNLABELLED]
+    assert recording.categories == ["Botnet"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "state"),
+    [
+        ("S_", f.HALF_OPEN),
+        ("SR_SA", f.HALF_OPEN),
+        ("S_RA", f.REFUSED),
+        ("SPA_SPA", f.OPEN),
+        ("SRPA_SPA", f.RESET),
+        ("PA_PA", f.MIDSTREAM),
+    ],
+)
+def test_state_follows_the_flags(load, flags, state):
+    assert load(log("argus", 1).replace("FSPA_FSPA", flags)).flows["state"].tolist() == [state]
+
+
+def test_what_is_left_out_is_counted_by_cause(load):
+    header, row = LOGS["nfdump"]
+    odd = [row.replace(A, "host"), row.replace("1.50", "-1"), row.replace(",600,", ",,"), header]
+    recording = load(header + row + "".join(odd) + "Summary\nflows,bytes\n1,2\n" + row[:60])
+    causes = ["no IP address", "negative duration", "missing value", "repeated header", "cut last line"]
+    assert recording.skipped == dict.fromkeys(causes, 1) | {"trailer": 3}
+    assert load('{"event_type":"dns"}\n' + log("suricata")[:-9]).skipped == {
+        "not a flow event": 1,
+        "cut last line": 1,
+    }
+
+
+def test_a_cut_label_is_not_an_attack(load):
+    recording = load(log("cicflowmeter")[:-3])
+    assert (recording.categories, recording.skipped) == ([], {"cut last line": 1})
+
+
+def test_ipv6_spellings_name_one_host(load):
+    header, row = LOGS["testbed"]
+    recording = load(header + row.replace(A, "2001:DB8:0::1") + row.replace(B, "2001:db8::1"))
+    assert recording.addresses == [A, B, "2001:db8::1"]
+    assert recording.flows[["client", "target"]].tolist() == [(2, 1), (0, 2)]
+
+
+def test_exported_parquet_reads_like_its_csv(load):
+    text = log("testbed") + f"{EPOCH}.123456,0.25,{B},{A},1,2,6,half_open,1,0,60,0,background\n"
+    ours, theirs = load(text), load(parquet(text))
+    assert np.array_equal(ours.flows, theirs.flows)
+    assert ours.categories == theirs.categories == ["background"]
+
+
+MAP = {"start": "When", "src": "a", "dst": "b", "proto": "p", "packets_out": "n", "bytes_out": "size"}
+
+
+def test_a_column_map_gives_names_and_units(load):
+    columns = ColumnMap(**MAP, end="until", time_unit="ms", sizes="payload", label="kind", benign="OK")
+    text = f"when;until;a;b;p;n;size;kind\n{EPOCH}000;{EPOCH}250;3221225985;{B};UDP;2;100;ok\n"
+    recording = load(text, columns=columns)
+    assert recording.flows[["duration", "bytes_out", "attack"]].tolist() == [(0.25, 156, f.BENIGN)]
+    assert (recording.epoch, recording.addresses) == (EPOCH, [A, B])
+    with pytest.raises(InputError, match=r'"sizes".*did you mean "size"'):
+        load(text, columns=ColumnMap(**MAP | {"bytes_out": "sizes"}))
+
+
+def test_an_ambiguous_date_needs_its_format(load):
+    text = f"when,a,b,p,n,size\n01/02/1970 00:00:00,{A},{B},udp,1,50\n"
+    with pytest.raises(InputError, match=r"log0:2: .*ambiguous date.*time_format"):
+        load(text, columns=ColumnMap(**MAP))
+    assert load(text, columns=ColumnMap(**MAP, time_format="%m/%d/%Y %H:%M:%S")).epoch == 86400
+    with pytest.raises(InputError, match="%Q"):
+        load(text, columns=ColumnMap(**MAP, time_format="%Q"))
+
+
+REFUSALS = {
+    "the file is empty": "\n",
+    "nothing follows the header": OWN,
+    "give a column map": "a,b\n1,2\n",
+    "not UTF-8": log("argus").encode("utf-16"),
+    "JSON array": json.dumps([ZEEK]),
+    'no column "SrcBytes"': log("argus").replace("SrcBytes", "Other"),
+    'two columns are named "Dur"': log("argus").replace("Dir", "dur"),
+    "log0:2: the line has 50 cells where 49": unsw_row() + unsw_row(service="a,b") + unsw_row()[:-3] + "\n",
+    'log0:1: dur is "5.864.748".*spreadsheet': unsw_row(dur="5.864.748"),
+    "spreadsheet has rounded": unsw_row(stime="1.7E+09") * 2,
+    "ambiguous": unsw_row(sbytes='"1,234"'),
+    "not a whole number": unsw_row(spkts=1.234),
+    "not a port": unsw_row(sport=70000),
+    "not an IP address": log("argus").replace(A, "alice"),
+    "has no times, so its flows cannot be replayed": log("nf-netflow").replace("FLOW_START", "X"),
+    "log0:2: the line is not a JSON object": log("suricata", 1) + "oops\n" + log("suricata", 1),
+    "gzip data is damaged or cut": gzip.compress(log("argus").encode())[:-12],
+    "Parquet data is damaged or cut": parquet(log("testbed"))[:-12],
+    "a line is over": log("argus") + "x" * (2 << 20),
+    "expands more than": gzip.compress(log("argus").encode() + b"\n" * (16 << 20)),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+def test_bad_input_is_refused_with_its_cause(load, cause):
+    with pytest.raises(InputError, match=cause):
+        load(REFUSALS[cause])
+
+
+def test_paths_must_be_distinct_files_of_one_format(load, tmp_path):
+    with pytest.raises(InputError, match="one format"):
+        load(log("argus"), log("zeek"))
+    (tmp_path / "log").write_text(log("argus"))
+    for names, cause in {("absent",): "No such file", (".",): "folder", ("log", "log"): "twice"}.items():
+        with pytest.raises(InputError, match=cause):
+            read([tmp_path / name for name in names])
+
+
+@pytest.mark.parametrize(("limit", "most"), [("MAX_FLOWS", 3), ("MAX_ADDRESSES", 2)])
+def test_limits_hold_exactly(load, monkeypatch, limit, most):
+    monkeypatch.setattr(source, limit, most)
+    assert len(load(log("testbed")).flows) == 3
+    monkeypatch.setattr(source, limit, most - 1)
+    with pytest.raises(InputError, match=f"more than {most - 1}"):
+        load(log("testbed"))
+
+
+def test_a_file_far_past_the_limit_is_refused_from_its_first_block(tmp_path):
+    with (tmp_path / "huge").open("w") as file:
+        file.write(log("testbed", 200_000))
+        file.truncate(1 << 33)  # sparse; reading on would meet a line that is too long
+    with pytest.raises(InputError, match=r"holds about [\d,]+ rows, and the limit is 10,000,000"):
+        read([tmp_path / "huge"])
+
+
+DAMAGE = st.lists(
+    st.tuples(
+        st.floats(0, 1),
+        st.integers(0, 4),
+        st.binary(max_size=3) | st.sampled_from([b'"', b",", b"\n", b"\r", b"-", b"e99", b"{", b"\t", b"#"]),
+    ),
+    max_size=3,
+)
+
+
+@pytest.mark.parametrize("name", [*LOGS, "parquet"])
+@given(damage=DAMAGE, kept=st.just(1.0) | st.floats(0, 1))
+def test_damaged_logs_give_sound_flows_or_a_clear_error(load, name, damage, kept):
+    data = bytearray(parquet(log("testbed")) if name == "parquet" else log(name).encode())
+    for place, length, filling in damage:
+        at = int(place * len(data))
+        data[at : at + length] = filling
+    try:
+        recording = load(bytes(data[: int(kept * len(data))]))
+    except InputError as error:
+        assert "log0" in str(error)
+    else:
+        flows = recording.flows
+        assert flows["start"][0] == 0 and (np.diff(flows["start"]) >= 0).all()
+        assert all((flows[name] >= 0).all() for name in flows.dtype.names if name != "attack")
+        assert max(flows["client"].max(), flows["target"].max()) < len(recording.addresses)
+
+
+def test_a_column_map_is_light_to_import():
+    code = "import sys, traffic.readers.columns; sys.exit('polars' in sys.modules or 'numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
