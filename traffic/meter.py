@@ -64,9 +64,7 @@ class Meter:
         for start in range(0, len(packets), _SLICE):
             part = packets[start : start + _SLICE]
             self._reserve(self._count + len(part))
-            count = _absorb(
-                part, serials[start:], self._table, self._count, self._index, self._serial, self._idle
-            )
+            count = _absorb(part, serials[start:], self._table, self._count, self._index, self._serial, self._idle)
             self._serial += count - self._count
             self._count = count
         return serials
@@ -93,7 +91,7 @@ def _slot(node: int, a: int, a_port: int, b: int, b_port: int, slots: int) -> in
     return np.int64((key * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(33)) & (slots - 1)  # type: ignore[return-value]
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _reindex(table: np.ndarray, count: int, index: np.ndarray) -> None:
     index[:] = -1
     for row in range(count):
@@ -105,7 +103,7 @@ def _reindex(table: np.ndarray, count: int, index: np.ndarray) -> None:
             index[slot] = row
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _absorb(
     packets: np.ndarray,
     serials: np.ndarray,
@@ -168,7 +166,7 @@ def _absorb(
     return count
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _close(table: np.ndarray, records: np.ndarray, end: float, idle: float) -> int:
     kept = 0
     for row in range(len(records)):

@@ -1,0 +1,78 @@
+"""Turning a subnet's messages into an embedding for each host.
+
+The graph is made of cliques: hosts with the same number in `clique` hear each other. Tensors are
+(graphs, N, ...).
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.nn.dense import DenseGATConv
+
+EMBEDDING = 16
+
+
+def adjacency(clique: Tensor) -> Tensor:
+    return clique.unsqueeze(-1) == clique.unsqueeze(-2)
+
+
+def clique_mean(values: Tensor, adjacent: Tensor) -> Tensor:
+    weights = adjacent.to(values.dtype)
+    return weights @ values / weights.sum(dim=-1, keepdim=True)
+
+
+class Mean(nn.Module):
+    """The plain neighbour mean."""
+
+    def __init__(self, message: int) -> None:
+        super().__init__()
+        self.size = message
+
+    def forward(self, messages: Tensor, adjacent: Tensor) -> Tensor:
+        return clique_mean(messages, adjacent)
+
+
+class Gat(nn.Module):
+    """Two GAT layers. Without the residual connections every host of a clique would get one embedding."""
+
+    def __init__(self, message: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.size = EMBEDDING
+        self.first = DenseGATConv(message, EMBEDDING, dropout=dropout)
+        self.second = DenseGATConv(EMBEDDING, EMBEDDING, dropout=dropout)
+        self.skip = nn.Linear(message, EMBEDDING, bias=False)
+
+    def forward(self, messages: Tensor, adjacent: Tensor) -> Tensor:
+        hidden = functional.elu(self.first(messages, adjacent, add_loop=False) + self.skip(messages))
+        return self.second(hidden, adjacent, add_loop=False) + hidden
+
+
+def infomax_loss(encoder: nn.Module, messages: Tensor, adjacent: Tensor, real: Tensor) -> Tensor:
+    """Deep Graph Infomax with a dot-product discriminator; chance is 2 ln 2. `real` masks out padding.
+
+    Negatives shuffle rows across all the graphs at hand: within one clique, a shuffle changes nothing.
+    """
+    corrupted = messages.clone()
+    corrupted[real] = messages[real][torch.randperm(int(real.sum()))]
+    positive, negative = encoder(messages, adjacent), encoder(corrupted, adjacent)
+    summary = torch.sigmoid(clique_mean(positive, adjacent))
+    matches, mismatches = ((embedding * summary).sum(dim=-1)[real] for embedding in (positive, negative))
+    return (functional.softplus(-matches) + functional.softplus(mismatches)).mean()
+
+
+def embed_views(encoder: nn.Module, messages: Tensor, heard: Tensor, own: Tensor) -> Tensor:
+    """(H, W, size): each host runs the encoder on just the messages that it heard.
+
+    `messages` is (N, W, D), `heard` (H, W, N) and `own` (H,).
+    """
+    by_window, count = messages.transpose(0, 1), len(messages)
+    embeddings = encoder(by_window, torch.ones(1, count, count, dtype=torch.bool)).transpose(0, 1)[own]
+    hosts, windows = torch.nonzero(~heard.all(dim=2), as_tuple=True)
+    if len(hosts):
+        # Hosts that heard the same peers in a window share one pass.
+        views, view_of = torch.column_stack([windows, heard[hosts, windows]]).unique(dim=0, return_inverse=True)
+        passes = [
+            encoder(by_window[part[:, 0]], adjacency(part[:, 1:])) for part in views.split(1 + 1_000_000 // count**2)
+        ]
+        embeddings[hosts, windows] = torch.cat(passes)[view_of, own[hosts]]
+    return embeddings

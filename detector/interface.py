@@ -1,0 +1,100 @@
+"""The interface of every detector.
+
+Detectors work on the hosts of one subnet over a block of windows, with their state in plain view. The
+simulator passes a whole subnet and many windows; a live host passes itself and one window.
+
+Shapes: H hosts at hand, N hosts in their subnet, W windows, F features, D floats shared.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Peers:
+    names: Sequence[str]  # (N,)
+    own: np.ndarray  # (H,) the places of the hosts at hand
+    values: np.ndarray  # (N, W, D); anything where not heard
+    heard: np.ndarray  # (H, W, N) whose message each host had when it decided; always its own
+
+    def total(self) -> np.ndarray:
+        """(H, W, D): the sum of what each host heard."""
+        return np.einsum("hwn,nwd->hwd", self.heard.astype(np.float64), self.values.astype(np.float64))
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A stretch of labelled windows from every monitored host."""
+
+    names: Sequence[str]  # (H,)
+    subnet: np.ndarray  # (H,)
+    windows: np.ndarray  # (H, W, F)
+    label: np.ndarray  # (H, W): 0 benign, -1 unknown, else the kind of attack, numbered from 1
+
+    def subnets(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self.subnet == subnet) for subnet in np.unique(self.subnet)]
+
+
+@dataclass(frozen=True)
+class Course:
+    """All that a detector may learn from. Its threshold is set afterwards, on `validation`."""
+
+    train: Sequence[Episode]
+    validation: Callable[[], Sequence[Episode]]  # simulated when first asked for
+    # Takes (H, W) scores for each training episode, and returns their cost at the false-alert budget.
+    judge: Callable[[Sequence[np.ndarray]], float]
+    window: float  # seconds
+    seed: int
+    progress: Callable[[float], None]
+
+
+class Detector:
+    width = 0  # D
+    threshold: float | None = None  # a fixed rule brings its own; the others are calibrated
+    stepwise = False  # True if `share` and `score` must alternate, window by window
+    graph_s = 0.0  # CPU seconds of the last `score` that went into the graph encoder
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+    def fit(self, course: Course) -> None:
+        """Rules have nothing to learn."""
+
+    def start(self, names: Sequence[str]) -> np.ndarray:
+        """The state of hosts that have seen nothing, a row for each. `share` and `score` update it in place."""
+        return np.zeros((len(names), 0))
+
+    def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """(H, W, F) -> (H, W, D) float32"""
+        return np.zeros((*windows.shape[:2], 0), np.float32)
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        """(H, W, F) -> (H, W); higher is more suspicious."""
+        raise NotImplementedError
+
+
+def score_subnet(
+    detector: Detector, names: Sequence[str], windows: np.ndarray, heard: np.ndarray, state: np.ndarray
+) -> np.ndarray:
+    """(N, W) scores of a whole subnet, given who heard whom."""
+    count, length = windows.shape[:2]
+    step = 1 if detector.stepwise else max(1, 200_000 // count**2)  # bounds the (W, N, N) arrays
+    scores = np.empty((count, length), np.float32)
+    for first in range(0, length, step):
+        part = np.s_[:, first : first + step]
+        peers = Peers(names, np.arange(count), detector.share(windows[part], state), heard[part])
+        scores[part] = detector.score(windows[part], peers, state)
+    return scores
+
+
+def score_episode(detector: Detector, episode: Episode) -> np.ndarray:
+    """(H, W) scores when every message arrives."""
+    scores = np.empty(episode.label.shape, np.float32)
+    for rows in episode.subnets():
+        names = [episode.names[row] for row in rows]
+        heard = np.broadcast_to(True, (len(rows), scores.shape[1], len(rows)))
+        scores[rows] = score_subnet(detector, names, episode.windows[rows], heard, detector.start(names))
+    return scores

@@ -1,0 +1,151 @@
+"""The adapter that puts a user's class behind the array interface, with a copy for each host."""
+
+import copy
+import math
+import runpy
+import signal
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.interface import Course, Detector, Episode, Peers
+from detector.window import FEATURES
+from notation import InputError, RunError, suggest
+
+CALL_LIMIT_S, FIT_LIMIT_S = 5.0, 3600.0
+MOST_SHARED = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    host: str
+    values: list[float]
+    age: float  # seconds; 0 unless this window's message is missing and the one before stands in
+
+
+class _Hung(BaseException):
+    """Not an Exception, so that the user's own handlers do not swallow it."""
+
+
+@dataclass
+class _Host:
+    user: Any
+    previous: dict[str, list[float]]
+
+
+class Plugin(Detector):
+    stepwise = True
+
+    def __init__(self, use: str, options: dict[str, Any]) -> None:
+        super().__init__(options)
+        file, _, self._name = use.rpartition(":")
+        self._file = str(Path(file))
+        with self._guard(FIT_LIMIT_S):
+            classes = {name: value for name, value in runpy.run_path(self._file).items() if isinstance(value, type)}
+        if self._name not in classes:
+            raise InputError(f'{file}: no class "{self._name}"; {suggest(self._name, classes)}')
+        if not hasattr(classes[self._name], "score"):
+            raise InputError(f"{file}: {self._name} needs a method score(self, window, peers)")
+        with self._guard(FIT_LIMIT_S):
+            self._user = classes[self._name](**options)
+
+    def fit(self, course: Course) -> None:
+        self._window = course.window
+        if hasattr(self._user, "fit"):
+            tables = _table(course.train), _table(course.validation())
+            with self._guard(FIT_LIMIT_S):
+                self._user.fit(*tables)
+        if hasattr(self._user, "share"):
+            sample = dict(zip(FEATURES, course.train[0].windows[0, 0].tolist(), strict=True))
+            self.width = len(self._call(copy.deepcopy(self._user).share, list, sample))
+            if self.width > MOST_SHARED:
+                raise self._failure(self._user.share, f"shares {self.width} values; the limit is {MOST_SHARED}")
+
+    def start(self, names: Sequence[str]) -> np.ndarray:
+        return np.array([_Host(copy.deepcopy(self._user), {}) for _ in names])
+
+    def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
+        shared = np.zeros((len(state), 1, self.width), np.float32)
+        if hasattr(self._user, "share"):
+            for row, (host, window) in enumerate(zip(state, _rows(windows), strict=True)):
+                values = self._call(host.user.share, lambda values: [*map(_finite, values)], window)
+                if len(values) != self.width:
+                    raise self._failure(host.user.share, f"shared {len(values)} values, but {self.width} at first")
+                shared[row] = values
+        return shared
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        values, scores = peers.values[:, 0].tolist(), []
+        for host, window, own, heard in zip(state, _rows(windows), peers.own, peers.heard[:, 0].tolist(), strict=True):
+            fresh = {name: list(values[n]) for n, name in enumerate(peers.names) if heard[n] and n != own}
+            known = [Peer(name, shared, 0.0) for name, shared in fresh.items()]
+            known += [Peer(name, shared, self._window) for name, shared in host.previous.items() if name not in fresh]
+            host.previous = fresh
+            scores.append([self._call(host.user.score, _finite, window, known)])
+        return np.array(scores)
+
+    def _call(self, method: Callable[..., Any], check: Callable[[Any], Any], *arguments: Any) -> Any:
+        with self._guard(CALL_LIMIT_S):
+            result = method(*arguments)
+        try:
+            return check(result)
+        except (TypeError, ValueError, OverflowError):
+            wanted = "a finite number" if check is _finite else "a list of finite numbers"
+            raise self._failure(method, f"returned {result!r:.60}; it must return {wanted}") from None
+
+    def _failure(self, method: Any, problem: str) -> RunError:
+        return RunError(f"{self._file}:{method.__code__.co_firstlineno}: {self._name}.{method.__name__} {problem}")
+
+    @contextmanager
+    def _guard(self, limit: float) -> Iterator[None]:
+        """Turns whatever goes wrong in the user's code into an error with its name and line."""
+        if signal.getsignal(signal.SIGALRM) is not _interrupt:
+            signal.signal(signal.SIGALRM, _interrupt)
+        signal.setitimer(signal.ITIMER_REAL, limit)
+        try:
+            yield
+        except (Exception, SystemExit, _Hung) as error:
+            lines = [
+                frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self._file
+            ]
+            line = lines[-1] if lines else getattr(error, "lineno", 1)
+            problem = f"hung for {limit:g} s" if isinstance(error, _Hung) else f"raised {type(error).__name__}: {error}"
+            raise RunError(f"{self._file}:{line}: {self._name} {problem}") from None
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _interrupt(*_: object) -> None:
+    raise _Hung
+
+
+def _finite(value: Any) -> float:
+    if isinstance(value, str) or not math.fabs(value) < 3e38:  # what float32 can carry; false for NaN
+        raise ValueError
+    return float(value)
+
+
+def _rows(windows: np.ndarray) -> list[dict[str, float]]:
+    return [dict(zip(FEATURES, row, strict=True)) for row in windows[:, 0].tolist()]
+
+
+def _table(episodes: Sequence[Episode]) -> Any:
+    import polars as pl  # here, because live agents fork, and its threads do not survive that
+
+    return pl.concat(
+        pl.DataFrame(
+            {
+                "episode": np.full(e.label.size, number),
+                "host": np.repeat(e.names, e.label.shape[1]),
+                "window": np.tile(np.arange(e.label.shape[1]), len(e.names)),
+                "label": np.sign(e.label).ravel(),
+                **dict(zip(FEATURES, e.windows.reshape(-1, len(FEATURES)).T.astype(np.float64), strict=True)),
+            }
+        ).filter(pl.col("label") >= 0 if (e.label >= 0).any() else True)
+        for number, e in enumerate(episodes)
+    )

@@ -1,0 +1,123 @@
+"""Recurrent PPO on Tianshou's loss and optimiser.
+
+Tianshou's own update shuffles single steps and ignores the LSTM's state. Here a rollout keeps the state
+before each chunk of steps, and an update replays whole chunks from it. An alert never changes the traffic,
+so a rollout is one batched pass, and the discount is 0: each action has earned all that it will at once.
+
+Shapes: R rows (independent streams), N hosts in a row, T steps.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from tianshou.algorithm import PPO
+from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
+from tianshou.algorithm.optim import TorchOptimizerFactory
+from tianshou.data import Batch
+from torch import Tensor, nn
+from torch.distributions import Bernoulli
+
+CHUNK = 20  # steps of back-propagation
+REWARDS = torch.tensor([[0.0, -0.5], [-0.2, 1.0]])  # [under attack][alerted]
+
+# (inputs (R, N, T, ...) by name, state (R, N, S)) -> (hidden (R, N, T, width), the state afterwards)
+Trunk = Callable[[dict[str, Tensor], Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass
+class Chunks:
+    """A rollout. Every tensor is (chunks, N, CHUNK, ...), except `state`, which has no time axis."""
+
+    inputs: dict[str, Tensor]  # with `label`: 1 under attack, 0 not, -1 for padding and unknown windows
+    state: Tensor
+    action: Tensor
+    log_probability: Tensor
+    value: Tensor
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+
+class _Actor(nn.Module):
+    """The policy's head, in the form that Tianshou calls. It holds the network so that all of it is trained."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network: Any = network
+
+    def forward(self, hidden: Tensor, state: None = None, info: Any = None) -> tuple[Tensor, None]:
+        return self.network.logit(hidden), None
+
+
+class _WithSideLoss:
+    def __init__(self, optimiser: Any) -> None:
+        self._optimiser, self.side = optimiser, torch.zeros(())
+
+    def step(self, loss: Tensor) -> None:
+        self._optimiser.step(loss + self.side)
+
+
+class RecurrentPPO(PPO):
+    """`network` is a Trunk with a method `logit(hidden)`, the log-odds of alerting."""
+
+    def __init__(self, network: nn.Module, width: int, learning_rate: float, weight_decay: float = 0.0) -> None:
+        policy = ProbabilisticActorPolicy(
+            actor=_Actor(network),
+            dist_fn=lambda logits: Bernoulli(logits=logits, validate_args=False),
+            action_space=gymnasium.spaces.Discrete(2),
+            action_scaling=False,
+        )
+        optimiser = TorchOptimizerFactory(torch.optim.AdamW, lr=learning_rate, weight_decay=weight_decay, fused=True)
+        super().__init__(
+            policy=policy, critic=nn.Linear(width, 1), optim=optimiser, gamma=0.0, max_grad_norm=1.0,
+            advantage_normalization=False,
+        )  # fmt: skip
+        self.rates = self.optim._optim.param_groups  # type: ignore[has-type]
+        self.optim = _WithSideLoss(self.optim)  # type: ignore[has-type]
+
+    @torch.no_grad()
+    def roll_out(self, inputs: dict[str, Tensor], state: Tensor) -> tuple[Chunks, Tensor]:
+        """Act on T steps, a multiple of CHUNK; returns them and the state afterwards."""
+        network, states, hiddens = self.policy.actor.network, [], []
+        split = {name: tensor.split(CHUNK, dim=2) for name, tensor in inputs.items()}
+        for number in range(len(split["label"])):
+            states.append(state)
+            hidden, state = network({name: parts[number] for name, parts in split.items()}, state)
+            hiddens.append(hidden)
+        hidden = torch.cat(hiddens)
+        choice = self.policy.dist_fn(network.logit(hidden))
+        action = choice.sample()
+        chunks = {name: torch.cat(parts) for name, parts in split.items()}
+        return Chunks(chunks, torch.cat(states), action, choice.log_prob(action), self.critic(hidden)[..., 0]), state
+
+    def replay(self, chunks: Chunks, picked: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """The inputs of those chunks, and their hidden values under the current weights."""
+        inputs = {name: tensor[picked] for name, tensor in chunks.inputs.items()}
+        return inputs, self.policy.actor.network(inputs, chunks.state[picked])[0]
+
+    def learn(
+        self, chunks: Chunks, picked: Tensor, side_loss: Callable[[dict[str, Tensor], Tensor], Tensor] | None = None
+    ) -> None:
+        """One gradient step on those chunks. `side_loss` gets their inputs and hidden values."""
+        inputs, hidden = self.replay(chunks, picked)
+        known = inputs["label"] >= 0
+        if not known.any():
+            return
+        action, value = chunks.action[picked][known], chunks.value[picked][known]
+        reward = REWARDS[inputs["label"][known].long(), action.long()]
+        self.optim.side = side_loss(inputs, hidden) if side_loss else torch.zeros(())
+        steps = _Steps(
+            obs=hidden[known], act=action, logp_old=chunks.log_probability[picked][known], v_s=value,
+            returns=reward, adv=reward - value, info=np.empty((len(action), 0)),
+        )  # fmt: skip
+        self._update_with_batch(steps, batch_size=None, repeat=1)
+
+
+class _Steps(Batch):
+    def split(self, *_: Any, **__: Any) -> list["_Steps"]:
+        """This is a minibatch already, and shuffling it would only cost time."""
+        return [self]

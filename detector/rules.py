@@ -1,0 +1,30 @@
+"""Fixed rules, which show what a result is worth."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from detector.interface import Course, Detector, Peers
+from detector.window import FEATURES
+
+
+class Always(Detector):
+    threshold = 0.5
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        return np.ones(windows.shape[:2])
+
+
+class AnyFlow(Detector):
+    """Alerts on any flow to a host that was attacked in training; to any host, if none was."""
+
+    threshold = 0.5
+
+    def fit(self, course: Course) -> None:
+        self._victims = {e.names[row] for e in course.train for row in np.flatnonzero((e.label > 0).any(axis=1))}
+
+    def start(self, names: Sequence[str]) -> np.ndarray:
+        return np.array([[name in self._victims or not self._victims] for name in names])
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        return (windows[..., FEATURES.index("flows_in")] > 0) & state

@@ -1,0 +1,148 @@
+"""The `detectors` and `gossip` sections of a scenario, and the catalogue of built-in detectors.
+
+A new detector is one class and one entry in CATALOGUE. Classes are named, not imported, so that reading a
+scenario does not load torch.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from notation import Name, Names, PerSecond, Seconds, Settings, suggest
+
+
+class NoOptions(Settings):
+    pass
+
+
+class CusumOptions(Settings):
+    pooled: bool = False
+    """Sum the evidence of the whole subnet."""
+
+
+class LearnerOptions(Settings):
+    graph: Literal["none", "mean", "gat", "untrained_gat"] = "gat"
+    """How peers' messages are combined."""
+    dgi: bool = True
+    """Train the GAT by Deep Graph Infomax."""
+    memory: bool = True
+    """An LSTM; else a feed-forward layer of the same width."""
+    ppo: bool = True
+    """Learn from rewards as well as from the supervised loss."""
+    hidden: int = Field(32, ge=4, le=512)
+    """Width of the policy."""
+    message: int = Field(8, ge=1, le=32)
+    """Floats shared in each window."""
+    updates: int = Field(1000, ge=1, le=100_000)
+    """Gradient steps."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    where: str  # module:Class
+    options: type[Settings] = NoOptions
+    preset: dict[str, Any] | None = None
+    at_balancers: bool = False
+    needs_labels: bool = True
+
+
+_LEARNER = "detector.learner:Learner"
+CATALOGUE = {
+    "ppo_dgi": Entry(_LEARNER, LearnerOptions),
+    "ppo": Entry(_LEARNER, LearnerOptions, {"graph": "none"}),
+    "ppo_mean": Entry(_LEARNER, LearnerOptions, {"graph": "mean"}),
+    "ppo_untrained_gat": Entry(_LEARNER, LearnerOptions, {"graph": "untrained_gat"}),
+    "ppo_memoryless": Entry(_LEARNER, LearnerOptions, {"memory": False}),
+    "lstm": Entry(_LEARNER, LearnerOptions, {"graph": "mean", "ppo": False}),
+    "cusum": Entry("detector.cusum:Cusum", CusumOptions, needs_labels=False),
+    "cusum_pooled": Entry("detector.cusum:Cusum", CusumOptions, {"pooled": True}, needs_labels=False),
+    "cusum_balancer": Entry("detector.cusum:Cusum", CusumOptions, at_balancers=True, needs_labels=False),
+    "autoencoder": Entry("detector.autoencoder:Autoencoder", needs_labels=False),
+    "any_flow": Entry("detector.rules:AnyFlow", needs_labels=False),
+    "always": Entry("detector.rules:Always", needs_labels=False),
+}
+
+
+class Choice(Settings):
+    """One detector to run. Further keys are its options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    use: str
+    """A built-in name, or `FILE.py:Class`."""
+    name: Name | None = None
+    """Its name in the results. By default the built-in's or the class's."""
+    hosts: Names | None = None
+    """Where it runs, if not on `detectors.hosts`."""
+
+    @field_validator("use")
+    @classmethod
+    def _is_known(cls, use: str) -> str:
+        if use not in CATALOGUE and ".py:" not in use:
+            raise ValueError(f'no detector "{use}"; {suggest(use, CATALOGUE)} (your own is written FILE.py:Class)')
+        return use
+
+    @property
+    def label(self) -> str:
+        return self.name or self.use.rpartition(":")[2]
+
+    @property
+    def entry(self) -> Entry | None:
+        return CATALOGUE.get(self.use)
+
+    def options(self) -> Any:
+        extra = self.model_extra or {}
+        return self.entry.options.model_validate((self.entry.preset or {}) | extra) if self.entry else extra
+
+    @model_validator(mode="after")
+    def _has_valid_options(self) -> Self:
+        self.options()
+        return self
+
+
+class Training(Settings):
+    scenario: Path | None = None
+    """Learn from variations of another scenario. Thresholds are still calibrated on this one."""
+    seed: int = Field(0, ge=0)
+    """Seeds the training data and the models."""
+
+
+def _choices(value: object) -> object:
+    listed = [value] if isinstance(value, str | dict) else value
+    return [{"use": item} if isinstance(item, str) else item for item in listed] if isinstance(listed, list) else value
+
+
+class Detectors(Settings):
+    run: Annotated[list[Choice], BeforeValidator(_choices, json_schema_input_type=list[str | Choice])] = Field(
+        ["ppo_dgi"], min_length=1, max_length=32, validate_default=True
+    )
+    """Detectors that all see the same packets."""
+    hosts: Names | None = None
+    """Monitored hosts or balancers. By default all hosts that traffic is sent to."""
+    window: Seconds = Field(3.0, ge=0.1, le=3600)
+    """Each host decides once for each window."""
+    false_alerts: PerSecond = Field(1 / 3600, gt=0)
+    """The site-wide budget to which every threshold is calibrated."""
+    training: Training = Field(default_factory=Training)
+    """What the detectors learn from."""
+    baseline: str | None = None
+    """The detector that a sweep compares the others with. By default the last one listed."""
+
+    @field_validator("run")
+    @classmethod
+    def _names_differ(cls, run: list[Choice]) -> list[Choice]:
+        labels = [choice.label for choice in run]
+        if repeated := next((label for label in labels if labels.count(label) > 1), None):
+            raise ValueError(f'two detectors are called "{repeated}"; give one a `name`')
+        return run
+
+
+class Gossip(Settings):
+    fanout: int = Field(3, ge=1, le=16)
+    """Peers sent to in each round."""
+    deadline: Seconds = Field(1.0, ge=0.05)
+    """A host decides when every peer's message is in, or this long after the window's end."""
+    protocol: Literal["tree", "published"] = "tree"
+    """`published` pushes to random peers for log2 N rounds, with no repair."""

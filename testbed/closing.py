@@ -1,0 +1,118 @@
+"""The results of a run in words and one table, for the terminal and the report."""
+
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from testbed.view import console
+
+COLUMNS = ("detector", "caught", "time to detect", "false alerts", "precision", "recall", "F1", "ROC-AUC")
+
+
+def number(value: float | None, form: str = ".2f", unit: str = "") -> str:
+    return "-" if value is None else f"{value:{form}}{unit}"
+
+
+def detector_rows(detectors: dict[str, Any]) -> list[list[str]]:
+    return [
+        [
+            name,
+            f"{d['caught']} of {d['attacks']}" if d["attacks"] else "-",
+            number(d["time_to_detect_s"], ".1f", " s"),
+            number(d["false_alerts_per_hour"], ".1f", "/h"),
+            *(number(d[key]) for key in ("precision", "recall", "f1")),
+            number(d["roc_auc"], ".3f"),
+        ]
+        for name, d in detectors.items()
+    ]
+
+
+def detector_lines(detectors: dict[str, Any]) -> list[str]:
+    """What the table's figures rest on."""
+    first, lines = next(iter(detectors.values())), []
+    if first["attacks"] is None:
+        counts = ", ".join(f"{name} {d['alerting_windows']}" for name, d in detectors.items())
+        lines.append(
+            f"The data has no labels, so there is no accuracy to report. Host-windows with an alert: {counts}."
+        )
+    elif hours := first["attack_free_hours"]:
+        observed = f"{hours:.1f} h" if hours >= 1 else f"{hours * 3600:.0f} s"
+        ranges = ", ".join(
+            "{} {:.3g} to {:.3g}".format(name, *d["false_alerts_interval"]) for name, d in detectors.items()
+        )
+        lines.append(f"False alerts were counted over {observed} free of attacks; 95% intervals per hour: {ranges}.")
+    else:
+        lines.append("No time was free of attacks, so false alerts could not be counted.")
+    hows = dict.fromkeys(d["calibration"] for d in detectors.values() if d["calibration"] != "a fixed rule")
+    return lines + [f"Thresholds come from {how}." for how in hows]
+
+
+def health_lines(metrics: dict[str, Any]) -> list[str]:
+    packets, gossip = metrics["packets"], metrics["gossip"]
+    expected = f" of {packets['expected']:,} expected" if packets["expected"] is not None else ""
+    lines = [
+        f"Packets: {packets['sent']:,} sent of {packets['planned']:,}; {packets['captured']:,} captured{expected}."
+    ]
+    if gossip["coverage"] is not None:
+        hop, complete = (number(gossip[key]["p50"], ".2f", " ms") for key in ("hop_ms", "complete_ms"))
+        cpu = (
+            f"CPU share {number(gossip['cpu_share'])}"
+            if metrics["engine"] == "emulate"
+            else "modelled, with no CPU time"
+        )
+        lines.append(
+            f"Gossip: {gossip['agents']} agents, coverage {gossip['coverage']:.2%}, median hop {hop}, complete in {complete}; {cpu}."
+        )
+    if gossip["slowdown_to_cure"]:
+        lines.append(
+            f"This machine's CPU inflates those latencies; --set slowdown={gossip['slowdown_to_cure']} should cure that."
+        )
+    for fault in metrics["faults"]:
+        recovered = (
+            f"whole again {fault['recovered_after_s']:g} s after its end"
+            if fault["recovered_after_s"] is not None
+            else "no recovery seen"
+        )
+        lines.append(
+            f"Fault {fault['kind']} at {fault['at_s']:g} s: {fault['undecided_windows']} host-windows undecided, "
+            f"{fault['datagrams_lost']} datagrams lost, coverage {number(fault['coverage'], '.1%')}; {recovered}."
+        )
+    if metrics["skipped"]:
+        lines.append(
+            "Left out of the recording: " + "; ".join(f"{n:,} {cause}" for cause, n in metrics["skipped"].items()) + "."
+        )
+    return lines + metrics["notes"]
+
+
+def print_table(columns: tuple[str, ...] | list[str], rows: list[list[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0, show_edge=False)
+    for place, name in enumerate(columns):
+        width = max([*map(len, name.split()), *(len(row[place]) for row in rows)])
+        table.add_column(
+            name,
+            justify="right" if place else "left",
+            overflow="fold",
+            max_width=width + 1,
+            min_width=min(width + 1, 9),
+        )
+    for row in rows:
+        table.add_row(*row)
+    console.print("", table, "")
+
+
+def show_detectors(detectors: dict[str, Any]) -> None:
+    print_table(COLUMNS, detector_rows(detectors))
+    console.print("\n".join(detector_lines(detectors)))
+
+
+def show_run(metrics: dict[str, Any]) -> None:
+    show_detectors(metrics["detectors"])
+    console.print("\n".join(health_lines(metrics)))
+    engine = f"{metrics['engine']}d"
+    if metrics["valid"]:
+        console.print(f"Valid {engine} run.", style="bold green")
+    else:
+        console.print(
+            "\n".join([f"INVALID {engine} run:", *(f"- {r}" for r in metrics["invalid_reasons"])]), style="bold red"
+        )

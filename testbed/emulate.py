@@ -1,0 +1,230 @@
+"""The engine with real namespaces, seen from outside the seal: start it, follow it, and judge its health."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.window import FEATURES
+from notation import RunError
+from testbed.live.job import Clock, Job
+from testbed.live.logs import Log, Logs
+from testbed.models import Model
+from testbed.outcome import DATAGRAM, MASK_BYTES, Outcome
+from testbed.peers import message_width
+from testbed.simulate import observe
+from testbed.site import Site
+from testbed.view import View
+from testbed.workload import RUN, Dice, Workload
+from topology import seal
+
+LATE_S = 0.1  # past the deadline, before a decision counts as having missed it
+_RING_FRAMES = 2048, 1 << 20
+
+
+@contextmanager
+def sealed(module: str, payload: Any, descriptors: Sequence[int] = (), **options: Any) -> Iterator[subprocess.Popen]:
+    """Run a module in a seal of its own. Its argument is the descriptor of the pickled payload."""
+    with tempfile.TemporaryFile() as file:
+        pickle.dump(payload, file)
+        file.flush()
+        program = [sys.executable, "-P", "-m", module, str(file.fileno())]
+        path = os.pathsep.join([str(Path(__file__).parents[1]), *filter(None, sys.path)])
+        one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        environment = os.environ | one_thread | {"PYTHONPATH": path}
+        child = subprocess.Popen(
+            seal.command(program), pass_fds=[file.fileno(), *descriptors], env=environment, **options
+        )
+    with child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+def open_prompt(site: Site) -> int:
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command at the prompt
+    with sealed("testbed.live.prompt", site.plan) as child:
+        return child.wait()
+
+
+def emulate(site: Site, workload: Workload, models: Sequence[Model], view: View) -> Outcome:
+    message_width(models)
+    expected, planned, busiest, lossless = _expect(site, workload, view)
+    with ExitStack() as stack:
+        logs, schedule, output = Logs(len(models)), Log(), stack.enter_context(tempfile.TemporaryFile())
+        stack.callback(logs.close)
+        stack.callback(os.close, schedule.descriptor)
+        with open(schedule.descriptor, "wb", closefd=False) as file:
+            pickle.dump(workload, file)
+        ring = int(np.clip(2 * busiest * max(1, 1 / site.window), *_RING_FRAMES))
+        job = Job(replace(site, playlist=None), list(models), workload.lanes, ring, logs, schedule)
+        view.progress("Starting the network", 0)
+        pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "start_new_session": True}
+        with sealed("testbed.live.supervisor", job, [*logs.descriptors, schedule.descriptor], **pipes) as child:
+            interrupted = _follow(child, job, view)
+        output.seek(0)
+        printed = output.read()[-2000:].decode(errors="replace").strip()
+        if errors := logs.notes("error"):
+            raise RunError(errors[0])
+        if not len(logs.decisions.read()) and not interrupted:
+            raise RunError(f"the emulated run failed before its first decision; try `testbed doctor`\n{printed}")
+        if not len(logs.decisions.read()):
+            raise KeyboardInterrupt
+        outcome = _collect(site, models, logs, interrupted)
+        if child.returncode and not interrupted:
+            outcome.invalid_reasons.append(f"the supervisor ended with status {child.returncode}")
+        if printed:
+            outcome.health["output"] = printed
+        _judge(site, outcome, logs, *((expected, planned, lossless) if not interrupted else (None, None, False)))
+        return outcome
+
+
+def _expect(site: Site, workload: Workload, view: View) -> tuple[int, int, int, bool]:
+    """From a simulated pass: packets at monitored hosts, packets in all, the busiest host-window, no loss."""
+    expected = planned = busiest = 0
+    for window, seen in enumerate(observe(site, workload, Dice(RUN, site.scenario.seed), tail=True)):
+        expected, planned = expected + len(seen.packets), planned + seen.sent
+        busiest = max(busiest, int(np.bincount(seen.packets["node"], minlength=1).max()))
+        view.progress("Planning packets", window / site.windows)
+    sound = len(site.timeline) == 1 and not site.timeline[0].stopped.any() and not site.plan.links["loss"].any()
+    return expected, planned, busiest, sound and not seen.transit.dropped
+
+
+def _follow(child: subprocess.Popen, job: Job, view: View) -> bool:
+    """Show the run until it ends. True if the user stopped it."""
+    logs, clock, decisions, slices, sent = job.logs, None, 0, 0, 0
+    try:
+        while child.poll() is None:
+            try:
+                child.wait(0.25)
+            except subprocess.TimeoutExpired:
+                if logs.notes("error"):
+                    break
+            if not clock and (origins := logs.notes("origin")):
+                clock = Clock(origins[0], job.site.scenario.slowdown)
+                view.progress("Starting the network", 1)
+                view.begin(job.site, job.models)
+            if clock:
+                new_decisions, new_slices = logs.decisions.read(decisions), logs.slices.read(slices)
+                decisions, slices = decisions + len(new_decisions), slices + len(new_slices)
+                sent += int(new_slices["sent"].sum())
+                view.update(min(max(clock.now(), 0), job.site.duration), sent, new_decisions)
+    except KeyboardInterrupt:
+        if clock and child.stdin:
+            child.stdin.close()
+            child.wait(30)
+        return True
+    return False
+
+
+def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool) -> Outcome:
+    rows = logs.decisions.read()
+    count = site.windows
+    if interrupted:  # the last window may have been decided by only some
+        whole = np.bincount(rows["window"])[-1] == site.running()[:, rows["window"].max()].sum()
+        count = max(int(rows["window"].max()) + bool(whole), 1)
+        rows = rows[rows["window"] < count]
+    shape, cells = (len(site.agents), count), (rows["agent"], rows["window"])
+
+    def grid(values: np.ndarray) -> np.ndarray:
+        full = np.full(shape + values.shape[1:], np.nan, values.dtype)
+        full[cells] = values
+        return full
+
+    heard = np.zeros(shape, f"V{MASK_BYTES}")
+    heard[cells] = rows["heard"]
+    scores = {model.name: grid(rows["scores"][:, number]) for number, model in enumerate(models)}
+    datagrams = _join_datagrams(logs)
+    features = grid(rows["features"].reshape(-1, len(FEATURES)))
+    outcome = Outcome(
+        "emulate", features, heard, grid(rows["decided"]), scores, datagrams, {}, captured=logs.packets.read()
+    )
+    outcome.health["cpu_ms_per_window"] = {
+        step: float(np.median(rows[f"{step}_s"]) * 1e3) for step in ("features", "graph", "policy")
+    }
+    if interrupted:
+        outcome.invalid_reasons.append(f"interrupted after {count * site.window:g} s of {site.duration:g} s")
+    return outcome
+
+
+def _join_datagrams(logs: Logs) -> np.ndarray:
+    sent, left, received = logs.sent.read(), logs.left.read(), logs.received.read()
+    datagrams = np.zeros(len(sent), DATAGRAM)
+    if not len(sent):
+        return datagrams
+    keys = sent["sender"].astype(np.int64) << 32 | sent["serial"]
+    order = keys.argsort()
+
+    def find(senders: np.ndarray, serials: np.ndarray) -> np.ndarray:
+        wanted = senders.astype(np.int64) << 32 | serials
+        rows = order[np.minimum(keys[order].searchsorted(wanted), len(keys) - 1)]
+        return np.where(keys[rows] == wanted, rows, -1)
+
+    for name in ("window", "sender", "receiver", "kind", "size", "timer"):
+        datagrams[name] = sent[name]
+    datagrams["sent"], datagrams["cause"] = sent["handed"], find(sent["cause_sender"], sent["cause_serial"])
+    datagrams["arrived"] = datagrams["read"] = np.nan
+    for log, columns in ((left, {"sent": "time"}), (received, {name: name for name in ("arrived", "read", "new")})):
+        rows = find(log["sender"], log["serial"])
+        for name, source in columns.items():
+            datagrams[name][rows[rows >= 0]] = log[source][rows >= 0]
+    return datagrams
+
+
+def _judge(site: Site, outcome: Outcome, logs: Logs, expected: int | None, planned: int | None, lossless: bool) -> None:
+    """Fill in the packet counts, the health figures and the reasons for which the run is invalid."""
+    slices, agents, reasons = logs.slices.read(), logs.notes("agent"), outcome.invalid_reasons
+    relay, captured = next(iter(logs.notes("relay")), None), len(logs.packets.read())
+    planned = int(slices["planned"].sum()) if planned is None else planned
+    drops = sum(agent["drops"] for agent in agents) + int(relay["overflow"] if relay else 0)
+    if lossless and expected:  # then whatever is missing was lost by the machine, wherever that was
+        drops = max(drops, expected - captured)
+    on_time = int(slices["on_time"].sum())
+    outcome.packets = {
+        "planned": planned, "sent": int(slices["sent"].sum()), "sent_on_time": on_time,
+        "captured": captured, "expected": expected, "capture_drops": drops,
+    }  # fmt: skip
+    deadline, count = site.scenario.gossip.deadline, outcome.decided.shape[1]
+    due = site.running(deadline + LATE_S)[:, :count]
+    lateness = outcome.decided - (np.arange(count) + 1) * site.window - deadline
+    missed = int((due & ~(lateness <= LATE_S)).sum())
+    outcome.health |= logs.notes("links")[0] | {
+        "latest_packet_ms": float(slices["latest"].max(initial=0) * 1e3),
+        "missed_deadlines": missed,
+        "memory_mib_per_agent": float(np.mean([agent["memory_mib"] for agent in agents])) if agents else None,
+        "rejected_datagrams": dict(sum((Counter(agent["rejected"]) for agent in agents), Counter())),
+        "phases": logs.notes("phase"),
+    }
+    strain = []
+    if on_time < 0.99 * planned:
+        strain.append(f"only {on_time / planned:.1%} of the planned packets were sent within 100 ms of schedule")
+    if drops > 0.001 * max(expected or captured, 1):
+        strain.append(f"{drops:,} packets were lost that the scenario did not ask to lose")
+    if missed > 0.01 * due.sum():
+        strain.append(f"{missed} of {due.sum()} decisions missed their deadline")
+    if relay and relay["frames"]:
+        outcome.health["relay_lateness_ms"] = relay["late_s"] / relay["frames"] * 1e3 / site.scenario.slowdown
+        if relay["late"] > 0.01 * relay["frames"]:
+            strain.append(f"the link relay fell behind on {relay['late'] / relay['frames']:.1%} of its frames")
+    lost = logs.notes("lost")
+    advice = "" if lost else f"; stop other work on this machine, or try --set slowdown={cure(site, outcome):g}"
+    reasons += lost + [reason + advice for reason in strain]
+
+
+def cure(site: Site, outcome: Outcome) -> float:
+    """A slowdown under which the latest packet and the latest decision would have been in time, twice over."""
+    waits = outcome.decided - (np.arange(outcome.decided.shape[1]) + 1) * site.window
+    backlog = max(outcome.health["latest_packet_ms"] / 1e3, float(np.nanmax(waits)) - site.scenario.gossip.deadline)
+    overload = max(1 + backlog / site.window, outcome.packets["planned"] / max(outcome.packets["sent"], 1))
+    return float(np.ceil(2 * site.scenario.slowdown * overload))

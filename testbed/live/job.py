@@ -1,0 +1,41 @@
+"""What the seal is given, and the clock that everything in it shares."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from testbed.live.logs import Log, Logs
+from testbed.models import Model
+from testbed.site import Site
+
+
+@dataclass(frozen=True)
+class Job:
+    site: Site  # without its recording
+    models: list[Model]
+    lanes: np.ndarray
+    ring_frames: int
+    logs: Logs
+    workload: Log  # pickled; only the sender loads it, so the labels are never in an agent's memory
+
+    @property
+    def end(self) -> float:
+        """When the last decision has been made, its alerts have spread, and the last packet has landed."""
+        site, slowest = self.site, max((p.links["delay"] + p.links["jitter"]).max() for p in self.site.timeline)
+        return max(site.windows * site.window + site.scenario.gossip.deadline + 0.3, site.duration + 4 * slowest + 0.2)
+
+
+@dataclass(frozen=True)
+class Clock:
+    origin_ns: int  # Unix time, like the kernel's packet timestamps, of scenario time 0
+    slowdown: float
+
+    def at(self, unix_ns: int) -> float:
+        return (unix_ns - self.origin_ns) / 1e9 / self.slowdown
+
+    def now(self) -> float:
+        return self.at(time.time_ns())
+
+    def seconds_until(self, when: float) -> float:
+        return max(when - self.now(), 0) * self.slowdown

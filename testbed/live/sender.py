@@ -1,0 +1,55 @@
+"""The process that puts every planned packet on its sender's link, on time."""
+
+import pickle
+import socket
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from testbed.live.job import Clock, Job
+from testbed.workload import Workload
+from topology import seal
+from topology.plan import GATEWAY, MAC_PREFIX, Plan
+from topology.relay import hurry
+from topology.transit import SIGHTING
+from traffic import frames
+from traffic.flows import PLANNED
+from traffic.send import send
+
+ON_TIME_S = 0.1
+_SLICE_S = 0.05  # built in one go, between two sends
+
+
+def run_sender(job: Job, wires: Mapping[int, socket.socket], wait_for_start: Callable[[], Clock]) -> None:
+    workload: Workload = pickle.loads(job.workload.read())
+    sender = Sender(job.site.plan, workload, wires)
+    next(workload.packets(_SLICE_S), None)  # loads the compiled code
+    sender.send(np.zeros(0, PLANNED), Clock(0, 1))
+    clock = wait_for_start()
+    hurry(10)
+    for number, planned in enumerate(workload.packets(_SLICE_S)):
+        if len(planned):
+            late = sender.send(planned, clock)
+            on_time = (late >= 0) & (late <= ON_TIME_S)
+            job.logs.slices.append([((number + 1) * _SLICE_S, len(late), (late >= 0).sum(), on_time.sum(), late.max())])
+        if clock.now() > job.end:
+            break
+
+
+class Sender:
+    def __init__(self, plan: Plan, workload: Workload, wires: Mapping[int, socket.socket]) -> None:
+        seal.require()
+        self._plan, self._workload = plan, workload
+        self._descriptors = np.full(plan.hosts, -1)
+        self._descriptors[list(wires)] = [wire.fileno() for wire in wires.values()]
+
+    def send(self, planned: np.ndarray, clock: Clock) -> np.ndarray:
+        """Returns how late each packet left in scenario seconds; negative where it did not."""
+        sightings = np.empty(len(planned), SIGHTING)
+        sightings["time"], sightings["row"] = planned["time"], np.arange(len(planned))
+        sightings["node"] = senders = self._workload.journeys(planned, self._plan)["sender"]
+        packets, own = self._workload.seen(planned, sightings, self._plan), self._plan.address[senders]
+        next_hop = np.where(packets["dst"] >> 8 == own >> 8, packets["dst"], own >> 8 << 8 | GATEWAY)
+        headers = frames.headers(packets, own.astype(np.int64) | MAC_PREFIX, next_hop.astype(np.int64) | MAC_PREFIX)
+        due = clock.origin_ns + (planned["time"] * clock.slowdown * 1e9).astype(np.int64)
+        return send(headers, packets["size"], self._descriptors[senders], due) / 1e9 / clock.slowdown

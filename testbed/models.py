@@ -1,0 +1,31 @@
+"""A detector that is ready to run, in the form in which it travels to the cache and into the seal."""
+
+import pickle
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from detector.interface import Detector
+
+Progress = Callable[[str, float], None]  # a stage, and how much of it is done
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    stored: bytes  # left pickled, so that only a process that scores has to import torch
+    hash: str
+    width: int
+    threshold: float
+    calibration: str  # how the threshold was found
+
+    def load(self) -> Detector:
+        detector = pickle.loads(self.stored)
+        use_one_thread()
+        return detector
+
+
+def use_one_thread() -> None:
+    """These networks are too small to gain from more, and results then do not depend on the core count."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)

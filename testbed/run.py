@@ -1,0 +1,68 @@
+"""One run, from a checked scenario to a folder of results."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from testbed import recording, scoring
+from testbed.folder import publishing, write_json
+from testbed.latency import measure_faults, measure_gossip
+from testbed.simulate import simulate
+from testbed.site import Site
+from testbed.training import prepare
+from testbed.truth import find_truth
+from testbed.view import View
+from testbed.workload import plan_run
+
+Engine = Literal["emulate", "simulate"]
+
+
+def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
+    """Returns what it wrote to metrics.json."""
+    if engine == "emulate":
+        from testbed.doctor import require_emulation
+
+        require_emulation(site)
+    workload = plan_run(site)
+    models, notes = prepare(site, view.progress)
+    if engine == "emulate":
+        from testbed.emulate import emulate
+
+        outcome = emulate(site, workload, models, view)
+    else:
+        outcome = simulate(site, workload, models, view.progress)
+
+    view.progress("Scoring and saving", 0)
+    truth = find_truth(site, workload).until(outcome.decided.shape[1])
+    if not site.attacks and not site.playlist and not site.scenario.detectors.training.scenario:
+        notes.append("The scenario has no attack, so the detectors learnt from every built-in kind.")
+    if site.attacks and not truth.attacks:
+        notes.append("No attack reached a monitored host within the duration.")
+    metrics = {
+        "scenario": site.scenario.name,
+        "engine": engine,
+        "valid": not outcome.invalid_reasons,
+        "invalid_reasons": outcome.invalid_reasons,
+        "notes": notes,
+        "packets": outcome.packets,
+        "detectors": {
+            model.name: {"calibration": model.calibration}
+            | scoring.measure(
+                outcome.scores[model.name],
+                model.threshold,
+                outcome.decided,
+                truth,
+                site.names,
+                site.placement[model.name],
+            )
+            for model in models
+        },
+        "gossip": measure_gossip(site, outcome),
+        "faults": measure_faults(site, outcome),
+        "health": outcome.health,
+        "skipped": site.playlist.skipped if site.playlist else {},
+    }
+    with publishing(folder) as partial:
+        recording.save(partial, site, workload, models, outcome, truth)
+        write_json(partial / "metrics.json", metrics)
+    view.progress("Scoring and saving", 1)
+    return metrics

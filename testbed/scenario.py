@@ -1,0 +1,158 @@
+"""The scenario as checked settings, and the cells of its sweep."""
+
+import copy
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError
+
+from detector.settings import CATALOGUE, Detectors, Gossip
+from notation import InputError, Name, Seconds, Settings, suggest
+from testbed import document
+from testbed.document import Document, Key, Place
+from testbed.faults import Fault
+from topology.settings import Topology
+from traffic.settings import Replay, Stream
+
+MAX_CELLS = 10_000
+_TAGS = ("<stream>", "<replay>")
+
+
+def _tag(entry: Any) -> str:
+    return _TAGS[(entry.get("kind") if isinstance(entry, dict) else getattr(entry, "kind", None)) == "replay"]
+
+
+_Traffic = Annotated[Annotated[Stream, Tag(_TAGS[0])] | Annotated[Replay, Tag(_TAGS[1])], Discriminator(_tag)]
+
+
+class Scenario(Settings):
+    name: str = Field("scenario", min_length=1, max_length=100)
+    """Names the run's folder. By default the file's name."""
+    extends: str | None = None
+    """Another scenario to start from: maps merge, lists replace, and `null` removes a key."""
+    seed: int = Field(1, ge=0)
+    """Seeds the run's traffic and links, and never its training."""
+    duration: Seconds | None = Field(None, gt=0, le=30 * 86400)
+    """Length of the run. A replay lasts as long as its recording by default."""
+    slowdown: float = Field(1.0, ge=1, le=1000)
+    """Emulate this many times slower than real time. Results stay in scenario time."""
+    topology: Topology
+    """The network."""
+    traffic: dict[Name, _Traffic] = Field({}, max_length=200)
+    """Benign streams, or a recording."""
+    attacks: dict[Name, Stream] = Field({}, max_length=200)
+    """Streams that are labelled as attacks."""
+    detectors: Detectors = Field(default_factory=Detectors)
+    """What runs on the monitored hosts."""
+    gossip: Gossip = Field(default_factory=Gossip)
+    """How detectors talk to each other."""
+    faults: list[Fault] = Field([], max_length=60)
+    """What breaks, and when."""
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    """Dotted keys and their values; every combination is run."""
+
+    def plain(self) -> dict[str, Any]:
+        """With every default filled in, in a form that loads again."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def open_scenario(path: Path, settings: Sequence[str] = (), data: Sequence[Path] = ()) -> Document:
+    written = document.load(document.find(path))
+    for setting in settings:
+        written = written.with_setting(setting)
+    if data:
+        traffic = written.data.get("traffic")
+        replays = (
+            [name for name, entry in traffic.items() if _tag(entry) == _TAGS[1]] if isinstance(traffic, dict) else []
+        )
+        if not replays:
+            raise InputError(f"--data: {path} has no traffic of `kind: replay` to take it; start from replay.yaml")
+        written = written.changed(f"traffic.{replays[0]}.file", [*map(str, data)], Place("--data", Path()))
+    return written
+
+
+def validate(written: Document) -> Scenario:
+    try:
+        return Scenario.model_validate(_with_paths(written, (), copy.deepcopy(written.data)))
+    except ValidationError as invalid:
+        # A misspelt key also makes the right one missing; the misspelling is the news.
+        errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise _explain(written, errors[0]) from None
+
+
+def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
+    """The swept values and the document of each run."""
+    sweep = validate(written).sweep
+    if (count := math.prod(map(len, sweep.values()))) > MAX_CELLS:
+        raise written.error(("sweep",), f"{count:,} cells is over the limit of {MAX_CELLS:,}; sweep fewer values")
+    for key, values in sweep.items():
+        if len({repr(value) for value in values}) < len(values):
+            raise written.error(("sweep", key), "a value is listed twice, which would count one run as two")
+    base, result = written.changed("sweep", None, written.place(("sweep",))), []
+    for values in itertools.product(*sweep.values()):
+        cell = base
+        for key, value in zip(sweep, values, strict=True):
+            cell = cell.changed(key, value, written.place(("sweep", key)))
+        result.append((dict(zip(sweep, values, strict=True)), cell))
+    return result
+
+
+def _with_paths(written: Document, key: Key, value: Any) -> Any:
+    """Paths are relative to the file in which they were written."""
+    if isinstance(value, dict):
+        return {name: _with_paths(written, (*key, name), item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_paths(written, (*key, str(number)), item) for number, item in enumerate(value)]
+    dotted = ".".join(key)
+    if not isinstance(value, str):
+        return value
+    if dotted == "detectors.training.scenario":
+        try:
+            return str(document.find(Path(value), written.place(key).folder).resolve())
+        except InputError as error:
+            raise written.error(key, str(error)) from None
+    plugin = re.fullmatch(r"detectors\.run(\.\d+)?(\.use)?", dotted) and ".py:" in value
+    if plugin or re.fullmatch(r"traffic\.[^.]+\.file(\.\d+)?", dotted):
+        file, colon, name = value.rpartition(":") if plugin else (value, "", "")
+        path = written.place(key).folder / Path(file).expanduser()
+        if not path.is_file():
+            raise written.error(key, f'no file "{path}"; paths are relative to the file that names them')
+        return f"{path.resolve()}{colon}{name}"
+    return value
+
+
+def _explain(written: Document, error: Any) -> InputError:
+    key = tuple(str(part) for part in error["loc"] if part not in (*_TAGS, "[key]"))
+    if error["type"] == "extra_forbidden":
+        return written.error(key, f"unknown key; {suggest(key[-1], _keys_beside(written, key))}")
+    if error["type"] == "missing":
+        return written.error(key[:-1], f"`{key[-1]}` is missing; add it")
+    if error["type"] == "value_error":
+        return written.error(key, str(error["ctx"]["error"]))
+    problem = error["msg"].replace("Input should", "it should").replace("a valid dictionary", "a map of keys")
+    if error["type"] == "string_pattern_mismatch":
+        problem = "a name starts with a letter, and has up to 40 letters, digits, - and _"
+    return written.error(key, f'"{error["input"]!s:.60}" will not do: {problem.partition(" or instance of")[0]}')
+
+
+def _keys_beside(written: Document, key: Key) -> set[str]:
+    if key[:2] == ("detectors", "run"):
+        return {"use", "name", "hosts"} | {name for e in CATALOGUE.values() for name in e.options.model_fields}
+    models: list[type[BaseModel]] = [Scenario]
+    for part in key[:-1]:  # a part that is no field is a user's name or a list's index
+        fields = [f for model in models for name, f in model.model_fields.items() if part == (f.alias or name)]
+        models = [model for f in fields for model in models_in(f.annotation)] or models
+    if len(models) > 1 and key[0] == "traffic":
+        models = [Replay if _tag(written.data["traffic"][key[1]]) == _TAGS[1] else Stream]
+    return {f.alias or name for model in models for name, f in model.model_fields.items()}
+
+
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from models_in(argument)

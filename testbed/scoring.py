@@ -1,0 +1,162 @@
+"""Scores against the truth: alerts, time to detect, false alerts, and the threshold that a budget allows.
+
+Scores are (agents, windows), and NaN where a detector did not decide.
+"""
+
+import bisect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from testbed.truth import Truth
+
+INCIDENT_S = 30.0  # one false incident covers this long
+FEWEST_ALERTS = 3  # attack-free time worth fewer budgeted alerts than this cannot set a threshold
+
+
+def count_incidents(alerting: np.ndarray, window: float) -> int:
+    """`alerting` lists, in order, the windows in which anyone alerts."""
+    count, covered = 0, -np.inf
+    for time in (alerting * window).tolist():
+        if time >= covered - 1e-9:
+            count, covered = count + 1, time + INCIDENT_S
+    return count
+
+
+def rate_interval(count: int, hours: float) -> list[float] | None:
+    """The exact 95% Poisson interval."""
+    if not hours:
+        return None
+    return [float(gammaincinv(count, 0.025)) / hours if count else 0.0, float(gammaincinv(count + 1, 0.975)) / hours]
+
+
+def delays(alerts: np.ndarray, decided: np.ndarray | None, truth: Truth) -> list[tuple[bool, float]]:
+    """(caught, seconds) for each attack. Only an alert that starts ringing catches one."""
+    results = []
+    for attack in truth.attacks:
+        during = truth.windows_of(attack)
+        before = alerts[attack.agents, during.start - 1 : during.start] if during.start else False
+        rows, columns = np.nonzero(np.diff(alerts[attack.agents, during].astype(np.int8), prepend=before) == 1)
+        if len(rows):
+            columns += during.start
+            times = (columns + 1) * truth.window if decided is None else decided[np.array(attack.agents)[rows], columns]
+            results.append((True, float(times.min() - attack.start)))
+        else:  # a miss costs the attack's length, and never less than a catch would have
+            results.append((False, float(max(attack.end, (during.start + 1) * truth.window) - attack.start)))
+    return results
+
+
+def budget_threshold(scores: Sequence[np.ndarray], usable: Sequence[np.ndarray], window: float, budget: float) -> float:
+    """Come down from the highest score in the usable windows until the budget (per second) is spent.
+
+    A threshold under n incidents yields n + 1 on fresh data, on average; so one is held back.
+    """
+    gap = np.full(int(INCIDENT_S / window) + 1, -np.inf)  # no incident spans two episodes
+    peaks = np.concatenate(
+        [part for s, u in zip(scores, usable, strict=True) for part in (np.where(u, np.fmax.reduce(s), -np.inf), gap)]
+    )
+    allowed = max(int(budget * window * sum(u.sum() for u in usable)) - 1, 0)
+    most = (allowed + 1) * len(gap)  # so many windows cannot fit into the allowed incidents
+    levels = np.unique(np.sort(peaks[np.isfinite(peaks)])[-most:])[::-1]
+    first_over = bisect.bisect_right(
+        levels, allowed, key=lambda level: count_incidents(np.flatnonzero(peaks >= level), window)
+    )
+    return float(levels[first_over]) if first_over < len(levels) else float(levels[-1]) - 1e-3
+
+
+def calibrate(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -> tuple[float, str]:
+    """The threshold, and how it was found."""
+    window, quiet = truths[0].window, [truth.quiet() for truth in truths]
+    seconds = window * sum(q.sum() for q in quiet)
+    if seconds * budget >= FEWEST_ALERTS:
+        return budget_threshold(scores, quiet, window, budget), f"the budget, on {seconds / 3600:.1f} attack-free hours"
+    label, score = (np.concatenate([a.ravel() for a in arrays]) for arrays in ([t.label for t in truths], scores))
+    known = (label >= 0) & np.isfinite(score)
+    if (label[known] > 0).any() and (label[known] == 0).any():
+        levels, level_of = np.unique(score[known], return_inverse=True)
+        hits, alerts = (np.bincount(level_of, w, len(levels))[::-1].cumsum()[::-1] for w in (label[known] > 0, None))
+        best = int(np.argmax(hits / (alerts + hits[0])))
+        threshold = (float(levels[best - 1]) + float(levels[best])) / 2 if best else float(levels[0]) - 1e-3
+        return threshold, f"best validation F1, not the budget: only {seconds:.0f} s of validation are attack-free"
+    clear = [truth.clear() for truth in truths]
+    if not any(c.any() for c in clear):
+        clear = [np.ones_like(c) for c in clear]
+    how = f"{window * sum(c.sum() for c in clear):.0f} s of validation taken to be benign; the budget is not assured"
+    return budget_threshold(scores, clear, window, budget), how
+
+
+def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -> float:
+    """What tuning lowers: the geometric mean time to detect at the budget, or 1 - F1 if time is too short."""
+    threshold, _ = calibrate(scores, truths, budget)
+    pairs = list(zip(scores, truths, strict=True))
+    if truths[0].window * sum(truth.quiet().sum() for truth in truths) * budget < FEWEST_ALERTS:
+        alerts, label = (
+            np.concatenate([a.ravel() for a in x]) for x in ([s > threshold for s in scores], [t.label for t in truths])
+        )
+        return 1 - (_decisions(alerts[label >= 0], label[label >= 0] > 0)["f1"] or 0)
+    seconds = [seconds for s, truth in pairs for _, seconds in delays(s > threshold, None, truth)]
+    return float(np.exp(np.mean(np.log(np.array(seconds) + truths[0].window)))) if seconds else 0.0
+
+
+def measure(
+    scores: np.ndarray, threshold: float, decided: np.ndarray, truth: Truth, names: Sequence[str], placed: np.ndarray
+) -> dict[str, Any]:
+    """One detector's entry in metrics.json. `placed` marks the agents that run it."""
+    alerts, quiet = scores > threshold, truth.quiet()
+    caught = delays(alerts, decided, truth)
+    incidents = count_incidents(np.flatnonzero(alerts.any(axis=0) & quiet), truth.window)
+    hours = float(quiet.sum() * truth.window / 3600)
+    known, attacked = (truth.label >= 0) & placed[:, None], truth.label > 0
+    union = attacked[placed].any(axis=0)
+    union_known = union | known[placed].all(axis=0)
+    labelled = bool(known.any())
+    return {
+        "attacks": len(caught) if labelled else None,
+        "caught": sum(hit for hit, _ in caught) if labelled else None,
+        "time_to_detect_s": float(np.mean([seconds for _, seconds in caught])) if caught else None,
+        "false_alerts_per_hour": incidents / hours if hours else None,
+        "false_alerts_interval": rate_interval(incidents, hours),
+        "false_alerts": incidents if hours else None,
+        "attack_free_hours": hours,
+        **_decisions(alerts[known], attacked[known]),
+        **_ranking(scores[known], attacked[known]),
+        "alerting_windows": int(alerts.sum()),
+        "threshold": threshold,
+        "per_attack": [
+            {
+                "name": a.name,
+                "start_s": float(a.start),
+                "end_s": float(a.end),
+                "caught": hit,
+                "time_to_detect_s": seconds,
+            }
+            for a, (hit, seconds) in zip(truth.attacks, caught, strict=True)
+        ],
+        "any_host": _decisions(alerts.any(axis=0)[union_known], union[union_known]),
+        "per_host": {names[a]: _decisions(alerts[a, known[a]], attacked[a, known[a]]) for a in np.flatnonzero(placed)},
+    }
+
+
+def _decisions(alerts: np.ndarray, attacked: np.ndarray) -> dict[str, float | None]:
+    hits, raised, attacks = int((alerts & attacked).sum()), int(alerts.sum()), int(attacked.sum())
+    ratios = {
+        "precision": (hits, raised),
+        "recall": (hits, attacks),
+        "f1": (2 * hits, raised + attacks),
+        "fpr": (raised - hits, len(alerts) - attacks),
+    }
+    return {name: above / below if below else None for name, (above, below) in ratios.items()}
+
+
+def _ranking(scores: np.ndarray, attacked: np.ndarray) -> dict[str, float | None]:
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    if attacked.all() or not attacked.any():
+        return {"roc_auc": None, "pr_auc": None}
+    scores = np.nan_to_num(scores.astype(np.float64), nan=-1e100)  # a dead detector ranks lowest
+    return {
+        "roc_auc": float(roc_auc_score(attacked, scores)),
+        "pr_auc": float(average_precision_score(attacked, scores)),
+    }

@@ -1,0 +1,193 @@
+"""A scenario with every name resolved: its network, its streams and where detectors run.
+
+An *agent* is the detector process of one monitored node. Agents are numbered subnet by subnet.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detector.gossip.exchange import START_S
+from notation import SettingError, suggest
+from testbed import faults
+from testbed.document import Document
+from testbed.replay import Playlist, load_playlist
+from testbed.scenario import Scenario, validate
+from topology.plan import Plan, make_plan
+from traffic.kinds import KINDS
+from traffic.settings import Replay, Stream
+
+MAX_FLOWS, MAX_PACKETS, MAX_HOST_WINDOWS = 30_000_000, 2_000_000_000, 10_000_000
+
+
+@dataclass(frozen=True)
+class Route:
+    """A stream, and the nodes that it runs between."""
+
+    name: str
+    stream: Stream
+    clients: list[int]
+    targets: list[int]
+
+    @property
+    def flows_per_s(self) -> float:
+        return self.stream.flows_per_s(len(self.targets))
+
+    def duty(self, duration: float) -> float:
+        """The share of that time for which it is on."""
+        left = max(duration - (self.stream.at or 0), 0)
+        length = min(self.stream.length or left, left)
+        return max(length, left * length / (self.stream.every or np.inf)) / duration
+
+
+@dataclass(frozen=True)
+class Site:
+    scenario: Scenario
+    plan: Plan
+    duration: float
+    benign: list[Route]
+    attacks: list[Route]
+    playlist: Playlist | None
+    timeline: list[faults.Phase]
+    agents: np.ndarray  # their nodes
+    placement: dict[str, np.ndarray]  # by detector: which agents run it
+
+    @property
+    def window(self) -> float:
+        return self.scenario.detectors.window
+
+    @property
+    def windows(self) -> int:
+        return int(self.duration / self.window + 1e-9)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [self.plan.names[node] for node in self.agents]
+
+    @cached_property
+    def subnet(self) -> np.ndarray:
+        """By agent: its place in `subnets`. An agent on a balancer is alone."""
+        keys = np.where(self.agents < self.plan.hosts, self.plan.subnet[self.agents], self.plan.hosts + self.agents)
+        return np.unique(keys, return_inverse=True)[1]
+
+    @cached_property
+    def subnets(self) -> list[range]:
+        ends = np.cumsum(np.bincount(self.subnet)).tolist()
+        return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    @cached_property
+    def regions(self) -> list[tuple[list[range], int]]:
+        """By subnet: the subnets that its alerts can reach (not across a NAT), and its place among them."""
+        by_side: dict[int, list[range]] = {}
+        regions = []
+        for members in self.subnets:
+            node = int(self.agents[members[0]])
+            side = by_side.setdefault(int(self.plan.nat[node]) if node < self.plan.hosts else -2 - node, [])
+            regions.append((side, len(side)))
+            side.append(members)
+        return regions
+
+    @cached_property
+    def agent_of(self) -> np.ndarray:
+        """By node: its agent, or -1."""
+        rows = np.full(len(self.plan.names), -1)
+        rows[self.agents] = np.arange(len(self.agents))
+        return rows
+
+    def running(self, margin: float = START_S) -> np.ndarray:
+        """(agents, windows): no fault stops it from the window's start until `margin` after its end."""
+        up, starts = np.ones((len(self.agents), self.windows), bool), np.arange(self.windows) * self.window
+        for phase, end in zip(self.timeline, [*(p.start for p in self.timeline[1:]), np.inf], strict=True):
+            overlaps = (starts < end - 1e-9) & (starts + self.window + margin >= phase.start)
+            up[np.ix_(phase.stopped[self.agents], overlaps)] = False
+        return up
+
+    def estimate(self) -> tuple[float, float]:
+        """About how many flows and packets the run has."""
+        flows = {r.name: r.flows_per_s * r.duty(self.duration) * self.duration for r in self.benign + self.attacks}
+        packets = sum(flows[r.name] * KINDS[r.stream.kind].packets for r in self.benign + self.attacks)
+        recorded = self.playlist.count(self.playlist.test, self.duration) if self.playlist else (0, 0)
+        return sum(flows.values()) + recorded[0], packets + recorded[1]
+
+
+def open_site(written: Document) -> Site:
+    with written.locating():
+        return make_site(validate(written))
+
+
+def make_site(scenario: Scenario) -> Site:
+    replays = {name: entry for name, entry in scenario.traffic.items() if isinstance(entry, Replay)}
+    if len(replays) > 1:
+        raise SettingError("traffic", "only one entry can be a replay; list all the files under its `file`")
+    if replays:
+        plan, playlist = load_playlist(scenario, *next(iter(replays.items())))
+        duration = min(scenario.duration or np.inf, playlist.end - playlist.test)
+    elif scenario.topology.source:
+        raise SettingError("topology.from", "there is no recording; add `traffic: {recorded: {kind: replay}}`")
+    elif scenario.duration is None:
+        raise SettingError("duration", "it is missing; add one, as in `duration: 60s`")
+    else:
+        plan, playlist, duration = make_plan(scenario.topology), None, scenario.duration
+
+    streams = {name: entry for name, entry in scenario.traffic.items() if isinstance(entry, Stream)}
+    benign = [_route(plan, f"traffic.{name}", stream) for name, stream in streams.items()]
+    attacks = [_route(plan, f"attacks.{name}", stream) for name, stream in scenario.attacks.items()]
+    if not benign and not attacks and not playlist:
+        raise SettingError(
+            "traffic", "there is none; add a stream, as in `web: {kind: http, from: A, to: B, rate: 9/s}`"
+        )
+    usual = playlist.monitored if playlist else []
+    usual = usual + [host for route in benign + attacks for host in plan.servers(route.targets)]
+    placed = _place_detectors(scenario, plan, usual)
+    agents = np.unique([node for nodes in placed.values() for node in nodes])
+    placement = {name: np.isin(agents, nodes) for name, nodes in placed.items()}
+    site = Site(
+        scenario, plan, duration, benign, attacks, playlist, faults.timeline(scenario.faults, plan), agents, placement
+    )
+    _check(site)
+    return site
+
+
+def _route(plan: Plan, key: str, stream: Stream) -> Route:
+    clients, targets = plan.resolve(stream.source, f"{key}.from"), plan.resolve(stream.to, f"{key}.to", balancers=True)
+    plan.check_reach(clients, targets, f"{key}.to")
+    return Route(key, stream, clients, targets)
+
+
+def _place_detectors(scenario: Scenario, plan: Plan, usual: list[int]) -> dict[str, list[int]]:
+    settings = scenario.detectors
+    if settings.hosts:
+        usual = plan.resolve(settings.hosts, "detectors.hosts", balancers=True)
+    placed = {}
+    for number, choice in enumerate(settings.run):
+        key, placed[choice.label] = f"detectors.run.{number}", usual
+        if choice.hosts:
+            placed[choice.label] = plan.resolve(choice.hosts, f"{key}.hosts", balancers=True)
+        elif choice.entry and choice.entry.at_balancers:
+            if not plan.balancers:
+                raise SettingError(key, f"{choice.use} runs on a balancer, and there is none; remove it or add one")
+            placed[choice.label] = [balancer.node for balancer in plan.balancers.values()]
+    if settings.baseline and settings.baseline not in placed:
+        raise SettingError(
+            "detectors.baseline", f'"{settings.baseline}" is not run; {suggest(settings.baseline, placed)}'
+        )
+    return placed
+
+
+def _check(site: Site) -> None:
+    deadline = site.scenario.gossip.deadline
+    if deadline >= site.window:
+        problem = f"{deadline:g}s is not shorter than the window of {site.window:g}s; try {site.window / 3:.2g}s"
+        raise SettingError("gossip.deadline", problem)
+    if not site.windows:
+        raise SettingError("duration", f"{site.duration:g}s does not hold one window of {site.window:g}s; lengthen it")
+    flows, packets = site.estimate()
+    for what, count, limit in (
+        ("flows", flows, MAX_FLOWS),
+        ("packets", packets, MAX_PACKETS),
+        ("host-windows", site.windows * len(site.agents), MAX_HOST_WINDOWS),
+    ):
+        if count > limit:
+            problem = f"about {count:,.0f} {what} is over the limit of {limit:,} for one run"
+            raise SettingError("duration", f"{problem}; shorten it and sweep over `seed`, or lower the rates")

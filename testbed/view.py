@@ -1,0 +1,121 @@
+"""What the terminal shows while work goes on: live on a terminal, plain lines in a pipe."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from testbed.models import Model
+    from testbed.site import Site
+
+console = Console(markup=False, highlight=False, emoji=False)  # users' names are never read as markup
+_HOSTS_SHOWN, _ALERTS_SHOWN, _LINE_EVERY_S = 10, 4, 10.0
+
+
+class View:
+    """Takes note of a run's course, and shows nothing."""
+
+    def __init__(self) -> None:
+        self._stage, self._fraction, self._since = "", 1.0, time.monotonic()
+        self._site: Site | None = None
+        self._now, self._packets = 0.0, 0
+
+    def progress(self, stage: str, fraction: float) -> None:
+        if stage != self._stage:
+            self._since = time.monotonic()
+        self._stage, self._fraction = stage, fraction
+
+    def begin(self, site: Site, models: Sequence[Model]) -> None:
+        self._names, self._thresholds = [m.name for m in models], np.array([m.threshold for m in models])
+        self._scores = np.full((len(site.agents), len(models)), np.nan)
+        self._site = site
+
+    def update(self, now: float, packets: int, decisions: np.ndarray) -> None:
+        assert self._site
+        self._now, self._packets = now, packets
+        started: dict[tuple[int, int], list[str]] = {}
+        for row in decisions:
+            agent, ringing = row["agent"], self._scores[row["agent"]] > self._thresholds
+            for detector in np.flatnonzero((row["scores"] > self._thresholds) & ~ringing).tolist():
+                started.setdefault((row["window"], detector), []).append(self._site.names[agent])
+            self._scores[agent] = row["scores"]
+        for (window, detector), hosts in sorted(started.items()):
+            where = ", ".join(sorted(hosts)[:6]) + (f" and {len(hosts) - 6} more" if len(hosts) > 6 else "")
+            self._alert(f"{(window + 1) * self._site.window:6g} s  ALERT {self._names[detector]} on {where}")
+        self.progress("Running", now / self._site.duration)
+
+    def _alert(self, line: str) -> None:
+        pass
+
+    def _status(self) -> str:
+        if self._stage == "Running" and self._site:
+            return f"{self._now:.0f} s of {self._site.duration:g} s, {self._packets:,} packets"
+        return f"{self._fraction:.0%}, {time.monotonic() - self._since:.0f} s"
+
+
+class Lines(View):
+    _printed = 0.0
+
+    def progress(self, stage: str, fraction: float) -> None:
+        new = stage != self._stage
+        super().progress(stage, fraction)
+        if new or time.monotonic() - self._printed > _LINE_EVERY_S:
+            self._printed = time.monotonic()
+            print(stage if new else f"{stage}: {self._status()}", flush=True)
+
+    def _alert(self, line: str) -> None:
+        print(line, flush=True)
+
+
+class Board(View):
+    def __init__(self) -> None:
+        super().__init__()
+        self._alerts: deque[str] = deque(maxlen=_ALERTS_SHOWN)
+
+    def _alert(self, line: str) -> None:
+        self._alerts.append(line)
+
+    def __rich__(self) -> RenderableType:
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(
+            Text(self._stage, "bold"), ProgressBar(1, self._fraction, width=24), self._status() if self._stage else ""
+        )
+        if self._stage != "Running" or not self._site:
+            return bar
+        table = Table("host", box=None, header_style="bold", pad_edge=False)
+        for name in self._names:
+            table.add_column(name, justify="right")
+        excess = np.nan_to_num(self._scores - self._thresholds, nan=-np.inf)
+        for agent in sorted(np.argsort(-excess.max(axis=1), kind="stable")[:_HOSTS_SHOWN]):
+            cells = [
+                Text(
+                    "-" if np.isnan(score) else f"{score:.1f}{'!' if over > 0 else ' '}", "bold red" if over > 0 else ""
+                )
+                for score, over in zip(self._scores[agent], excess[agent], strict=True)
+            ]
+            table.add_row(self._site.names[agent], *cells)
+        table.add_row("threshold", *(f"{threshold:.1f} " for threshold in self._thresholds), style="dim")
+        hidden = len(excess) - _HOSTS_SHOWN
+        rest = [Text(f"and {hidden} hosts with lower scores", "dim")] if hidden > 0 else []
+        return Group(bar, table, *rest, *(Text(line, "red") for line in [*self._alerts]))
+
+
+@contextmanager
+def watching() -> Iterator[View]:
+    if not console.is_terminal:
+        yield Lines()
+        return
+    board = Board()
+    with Live(board, console=console, transient=True, refresh_per_second=4):
+        yield board

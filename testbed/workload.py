@@ -1,0 +1,157 @@
+"""Everything that is sent in one run or training episode, and where each packet is seen."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from testbed.site import Route, Site
+from topology import lanes
+from topology.plan import Plan
+from topology.transit import JOURNEY
+from traffic.flows import FLOW, PACKET
+from traffic.generate import generate, spans
+from traffic.kinds import KINDS
+from traffic.schedule import Schedule
+
+RUN, TRAIN, VALIDATE = range(3)  # purposes, which never share a random stream
+_ANSWER_S = 0.001  # a host takes this long to answer
+
+
+@dataclass(frozen=True)
+class Dice:
+    """Independent random streams by name, so that adding one stream leaves the others' flows as they were."""
+
+    purpose: int
+    seed: int
+    episode: int = 0
+
+    def __call__(self, name: str, repeat: int = 0) -> np.random.Generator:
+        key = (self.purpose, self.episode, zlib.crc32(name.encode()), repeat)
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+
+@dataclass(frozen=True)
+class Burst:
+    """One time that a stream is on."""
+
+    route: Route
+    span: tuple[float, float]
+    attack: bool
+
+
+@dataclass(frozen=True)
+class Attack:
+    name: str
+    kind: str
+    recorded: bool = False
+
+
+@dataclass(frozen=True)
+class Workload:
+    duration: float
+    flows: np.ndarray  # FLOW, by start
+    script: np.ndarray | None
+    attacks: list[Attack]  # what `attack` 1, 2, ... stand for
+    lanes: np.ndarray
+    public: np.ndarray  # by flow: the client's address as its server sees it
+
+    def packets(self, step: float) -> Iterator[np.ndarray]:
+        """The schedule, `step` seconds at a time."""
+        schedule = Schedule(self.flows, self.script)
+        for number in range(int(np.ceil(self.duration / step))):
+            yield schedule.until(min((number + 1) * step, self.duration))
+
+    def journeys(self, planned: np.ndarray, plan: Plan) -> np.ndarray:
+        journeys = np.empty(len(planned), JOURNEY)
+        _journeys(planned, self.flows, plan.owner, journeys)
+        return journeys
+
+    def seen(self, planned: np.ndarray, sightings: np.ndarray, plan: Plan) -> np.ndarray:
+        """The PACKETs that those SIGHTINGs of rows of `planned` show."""
+        packets = np.empty(len(sightings), PACKET)
+        _seen(planned, sightings, self.flows, self.public, plan.address, plan.owner, packets)
+        return packets
+
+
+def plan_run(site: Site) -> Workload:
+    dice = Dice(RUN, site.scenario.seed)
+    bursts = [
+        Burst(route, span, attack)
+        for attack, routes in ((False, site.benign), (True, site.attacks))
+        for route in routes
+        for span in spans(route.stream, site.duration, dice(f"{route.name} starts"))
+    ]
+    return build(site, bursts, site.playlist.test if site.playlist else 0, site.duration, dice)
+
+
+def build(site: Site, bursts: Sequence[Burst], recorded_from: float, duration: float, dice: Dice) -> Workload:
+    plan = site.plan
+    recorded, script = site.playlist.part(recorded_from, duration) if site.playlist else (np.zeros(0, FLOW), None)
+    attacks = [Attack(name, name, recorded=True) for name in site.playlist.categories] if site.playlist else []
+    parts, repeats = [recorded], dict.fromkeys((burst.route.name for burst in bursts), 0)
+    for burst in bursts:
+        route, stream = burst.route, burst.route.stream
+        repeats[route.name] += 1
+        part = generate(
+            stream, route.clients, route.targets, burst.span, duration, dice(route.name, repeats[route.name])
+        )
+        for balancer in plan.balancers.values():
+            if not stream.port and KINDS[stream.kind].port:
+                part["dport"][part["target"] == balancer.node] = balancer.port
+        if burst.attack:
+            attacks.append(Attack(route.name.partition(".")[2], stream.kind))
+            part["attack"] = len(attacks)
+        part["seed"] = dice(f"{route.name} packets", repeats[route.name]).integers(1 << 32, size=len(part))
+        parts.append(part)
+    recorded["seed"] = dice("recorded packets").integers(1 << 32, size=len(recorded))
+
+    flows = np.concatenate([part.view(np.uint8) for part in parts]).view(FLOW)
+    order = flows["start"].argsort(kind="stable")
+    flows = flows.take(order)
+    if script is not None:
+        script["flow"] = order.argsort()[script["flow"]]
+    flows["server"] = lanes.balance(plan, flows["client"], flows["target"], dice("balancers"))
+    flows["lag"] = plan.trip(flows["client"], flows["server"]) + _ANSWER_S
+    # A recorded flow keeps its port, unless a NAT or a balancer has to know it by one.
+    ported = (order >= len(recorded)) | lanes.rewritten(plan, flows["client"], flows["server"])
+    flows["sport"][ported], table = lanes.assign_ports(plan, flows if ported.all() else flows[ported], dice("ports"))
+    return Workload(duration, flows, script, attacks, table, plan.public(flows["client"], flows["server"]))
+
+
+@njit(cache=True, nogil=True)
+def _journeys(planned: np.ndarray, flows: np.ndarray, owner: np.ndarray, journeys: np.ndarray) -> None:
+    for row in range(len(planned)):
+        p, j = planned[row], journeys[row]
+        flow = flows[p.flow]
+        j.time, j.size, j.hop = p.time, p.size, 0
+        j.sender, j.receiver = (
+            owner[flow.server if p.back else flow.client],
+            owner[flow.client if p.back else flow.server],
+        )
+        j.balancer = flow.target if flow.target != flow.server else -1
+
+
+@njit(cache=True, nogil=True)
+def _seen(
+    planned: np.ndarray,
+    sightings: np.ndarray,
+    flows: np.ndarray,
+    public: np.ndarray,
+    address: np.ndarray,
+    owner: np.ndarray,
+    packets: np.ndarray,
+) -> None:
+    for row in range(len(sightings)):
+        s, seen = sightings[row], packets[row]
+        p = planned[s.row]
+        flow = flows[p.flow]
+        at_client = s.node == owner[flow.client]
+        client = address[flow.client] if at_client else public[p.flow]
+        server = address[flow.server if s.node == owner[flow.server] else flow.target]
+        seen.src, seen.dst = (server, client) if p.back else (client, server)
+        seen.sport, seen.dport = (flow.dport, flow.sport) if p.back else (flow.sport, flow.dport)
+        seen.time, seen.node, seen.outgoing = s.time, s.node, p.back != at_client
+        seen.seq, seen.ack, seen.size, seen.proto, seen.flags = p.seq, p.ack, p.size, flow.proto, p.flags

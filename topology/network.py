@@ -1,0 +1,289 @@
+"""The plan, built as a Mininet network inside the seal.
+
+Mininet owns the nodes, so its prompt and `pingAll` work. Devices and routes are made with one `ip -batch`
+for each namespace, which is far quicker than Mininet's one shell command for each step.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mininet.link import Intf, Link
+from mininet.net import Mininet
+from mininet.node import Host
+
+from notation import RunError
+from topology import rules, seal
+from topology.plan import (
+    LIVE_PORT,
+    REMOTE_BASE,
+    REMOTE_PREFIX,
+    Conditions,
+    Plan,
+    dotted,
+    is_shaped,
+    mac,
+)
+from topology.relay import Relay, open_tap
+
+ROUTER, BRIDGES = "router", ""  # namespaces are known by their node's name; the bridges live in the seal's own
+_NO_IPV6 = {"ipv6/conf/default/disable_ipv6": 1}
+_NODE = _NO_IPV6 | {
+    "ipv4/conf/all/accept_local": 1,  # the router's own probe comes back to it from a balancer
+    "ipv4/ip_local_port_range": f"{LIVE_PORT + 1} 65535",
+    **{f"ipv4/conf/{scope}/{key}": 0 for scope in ("all", "default") for key in ("rp_filter", "send_redirects")},
+}
+
+
+class _Node(Host):
+    def startShell(self, mnopts: str | None = None) -> None:
+        super().startShell("-d")  # -c would close every possible descriptor, one call each
+
+    def _popen(self, cmd: list[str], **params: Any) -> subprocess.Popen:
+        return subprocess.Popen(cmd, **params | {"close_fds": True})
+
+
+class _MadeIntf(Intf):
+    def config(self, **_: Any) -> None:
+        """The batch has configured it."""
+
+
+class _MadeLink(Link):
+    @classmethod
+    def makeIntfPair(cls, *_: Any, **__: Any) -> None:
+        """The batch has made it."""
+
+
+def has_netem() -> bool:
+    seal.require()
+    try:
+        seal.call(["tc", "-batch", "-"], "qdisc add dev lo root netem delay 1ms\nqdisc del dev lo root\n")
+    except RunError:
+        return False
+    return True
+
+
+class Network:
+    """`timeline` holds every state that the links will be put in; they start as the plan has them."""
+
+    def __init__(self, plan: Plan, timeline: Sequence[Conditions] = (), slowdown: float = 1.0, seed: int = 0) -> None:
+        seal.require()
+        self.plan, self.slowdown = plan, slowdown
+        states = np.array([plan.links, *(conditions.links for conditions in timeline)])
+        self._shaped = np.flatnonzero(is_shaped(states).any(axis=0))
+        self.shaping = "none" if not len(self._shaped) else "netem" if has_netem() else "relay"
+        self.relay: Relay | None = None
+        self._sides = plan.conditions().sides
+        self._scripts: dict[str, list[str]] = defaultdict(list)
+        self._taps: dict[int, tuple[int, int]] = {}
+
+        Mininet.inited = True  # skips fixLimits, which changes sysctls of the whole machine
+        self.mininet = Mininet(controller=None, build=False, link=_MadeLink, intf=_MadeIntf)
+        self._start_nodes()
+        self._wire()
+        self._ip(BRIDGES, self._scripts.pop(BRIDGES))
+        self._each(lambda name: self._ip(name, self._scripts[name]), list(self._scripts))
+        for name, public in plan.nats.items():
+            self._nft(name, rules.live_nat(public))
+        for name, balancer in plan.balancers.items():
+            self._nft(name, rules.live_balancer(plan, balancer))
+        if self._taps:
+            self.relay = Relay(
+                [tap for link in self._shaped for tap in self._taps[link]], plan.links[self._shaped], seed
+            )
+        self.apply(plan.conditions())
+        self.mininet.built = True
+
+    def name(self, node: int) -> str:
+        """A node's name in Mininet; a recorded address would not do as one."""
+        name = self.plan.names[node]
+        return name if name[0].isalpha() and ":" not in name and "." not in name else f"h{node + 1}"
+
+    def namespace(self, name: str) -> int:
+        return self._namespaces[name]
+
+    @contextmanager
+    def inside(self, name: str) -> Iterator[None]:
+        seal.join(self._namespaces[name])
+        try:
+            yield
+        finally:
+            seal.join(self._namespaces[BRIDGES])
+
+    def wire_socket(self, host: int) -> socket.socket:
+        """A socket that puts whole frames on a host's link."""
+        with self.inside(self.name(host)):
+            wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
+            wire.bind(("eth0", 0))
+        return wire
+
+    def arm(self, lanes: np.ndarray) -> None:
+        """Get ready for planned flows: load their lanes, and keep hosts' kernels from answering them."""
+        for name, public in self.plan.nats.items():
+            self._nft(name, rules.planned_nat(self.plan, public, lanes))
+        for name, balancer in self.plan.balancers.items():
+            self._nft(name, rules.planned_balancer(self.plan, balancer, lanes))
+        mute = [
+            f"rule add pref 1 iif eth0 ipproto udp sport {LIVE_PORT} dport {LIVE_PORT} lookup local",
+            "rule add pref 2 iif eth0 blackhole",
+            "rule add pref 3 lookup local",
+            "rule del pref 0",
+        ]
+        self._each(lambda name: self._ip(name, mute), [self.name(host) for host in range(self.plan.hosts)])
+
+    def apply(self, conditions: Conditions) -> None:
+        links = conditions.links[self._shaped]
+        for column in ("delay", "jitter", "queue"):
+            links[column] *= self.slowdown
+        links["rate"] /= self.slowdown
+        if self.relay:
+            self.relay.links[:] = links
+        elif len(links):
+            script = [
+                f"qdisc replace dev {device}{number} root {_netem(link)}\n"
+                for number, link in zip(self._shaped, links, strict=True)
+                for device in ("down", "up")
+            ]
+            seal.call(["tc", "-batch", "-"], "".join(script))
+        if (conditions.sides != self._sides).any():
+            self._nft(BRIDGES, rules.partitions(self.plan, conditions.sides))
+            self._sides = conditions.sides
+
+    def stop(self) -> None:
+        """End the nodes' shells and the relay. The kernel removes the rest when the seal closes."""
+        shells = [node.shell for node in self.mininet.nameToNode.values()]
+        for shell in shells:
+            shell.kill()
+        if self.relay:
+            os.kill(self.relay.pid, signal.SIGKILL)
+            os.waitpid(self.relay.pid, 0)
+        for shell in shells:
+            shell.wait()
+
+    def _each(self, step: Callable[[str], Any], names: list[str]) -> list[Any]:
+        with ThreadPoolExecutor(2 * (os.cpu_count() or 1)) as threads:  # all ended before anyone forks
+            return list(threads.map(step, names))
+
+    def _ip(self, name: str, lines: list[str]) -> None:
+        with self.inside(name):
+            seal.call(["ip", "-batch", "-"], "\n".join(lines) + "\n")
+
+    def _nft(self, name: str, script: str) -> None:
+        with self.inside(name):
+            seal.call(["nft", "-f", "-"], script + "\n")
+
+    def _tune(self, name: str, settings: dict[str, Any]) -> None:
+        with self.inside(name):
+            for key, value in settings.items():
+                if (path := Path("/proc/sys/net", key)).exists():  # IPv6 and bridge filtering are optional
+                    path.write_text(str(value))
+
+    def _start_nodes(self) -> None:
+        plan = self.plan
+        hosts = [self.name(host) for host in range(plan.hosts)]
+        forwarders, bridges = [ROUTER, *plan.nats, *plan.balancers], [subnet.name for subnet in plan.subnets]
+        names = hosts + forwarders + bridges
+        _Node.checkSetup()
+        nodes = self._each(lambda name: _Node(name, inNamespace=name not in bridges), names)
+        self.mininet.nameToNode = dict(zip(names, nodes, strict=True))
+        self.mininet.hosts, self.mininet.switches = nodes[: plan.hosts], nodes[plan.hosts :]
+        self._namespaces = {BRIDGES: os.open("/proc/self/ns/net", os.O_RDONLY)}
+        self._tune(BRIDGES, _NO_IPV6 | {f"bridge/bridge-nf-call-{t}tables": 0 for t in ("ip", "ip6", "arp")})
+        for name in hosts + forwarders:
+            self._namespaces[name] = os.open(f"/proc/{self.mininet[name].pid}/ns/net", os.O_RDONLY)
+            self._tune(name, _NODE | {"ipv4/ip_forward": int(name in forwarders)})
+            self._scripts[name].append("link set lo up")
+
+    def _wire(self) -> None:
+        plan, scripts = self.plan, self._scripts
+        scripts[ROUTER].append(f"address add {dotted(plan.router)}/32 dev lo")
+        for number, subnet in enumerate(plan.subnets):
+            # The bridge learns each host from the probe, and must not forget a quiet one.
+            scripts[BRIDGES].append(f"link add br{number} up type bridge ageing_time 100000000 mcast_snooping 0")
+            gateway = ROUTER if subnet.nat < 0 else list(plan.nats)[subnet.nat]
+            addresses = plan.address[subnet.hosts].tolist()
+            neighbours = [_neighbour(address, "eth0") for address in [*addresses, subnet.gateway]]
+            for place, host in enumerate(subnet.hosts):
+                self._plug(host, self.name(host), "eth0", addresses[place], number)
+                scripts[self.name(host)] += neighbours[:place] + neighbours[place + 1 :]
+                scripts[self.name(host)].append(f"route add default via {dotted(subnet.gateway)}")
+            self._plug(plan.hosts + number, gateway, f"lan{number}", subnet.gateway, number)
+            scripts[gateway] += [_neighbour(address, f"lan{number}") for address in addresses]
+        for block, carrier in enumerate(plan.carriers):
+            network = f"{dotted(REMOTE_BASE + (block << (32 - REMOTE_PREFIX)))}/{REMOTE_PREFIX}"
+            scripts[ROUTER].append(f"route add {network} via {dotted(plan.address[carrier])}")
+        for number, (name, public) in enumerate(plan.nats.items()):
+            self._attach(name, f"nat{number}", public)
+        for number, (name, balancer) in enumerate(plan.balancers.items()):
+            address, table = int(plan.address[balancer.node]), 1000 + number
+            self._attach(name, f"lb{number}", address)
+            scripts[ROUTER].append(f"route add default via {dotted(address)} dev lb{number} onlink table {table}")
+            scripts[ROUTER] += [
+                f"rule add pref 100 from {dotted(plan.address[host])} iif lan{plan.subnet[host]} table {table}"
+                for host in balancer.backends
+            ]
+
+    def _plug(self, link: int, name: str, device: str, address: int, subnet: int) -> None:
+        """Join a node to a subnet's bridge by the plan's link of that number."""
+        port, outside, own = f"port{link}", self._scripts[BRIDGES], self._scripts[name]
+        peer = f"peer name {device} netns {self.mininet[name].pid}"
+        if link not in self._shaped:
+            outside.append(f"link add {port} type veth {peer}")
+        elif self.shaping == "relay":
+            with self.inside(name):
+                near = open_tap(device)
+            self._taps[link] = near, open_tap(port)
+            own.append(f"link set {device} txqueuelen 30000")
+            outside.append(f"link set {port} txqueuelen 30000")
+        else:
+            # Netem sits on a stretch of its own: on the host's device it would delay and drop packets
+            # before the host's capture saw them.
+            outside += [
+                f"link add span{link} up type bridge mcast_snooping 0",
+                f"link add down{link} master span{link} up type veth {peer}",
+                f"link add up{link} master span{link} up type veth peer name {port}",
+            ]
+        outside.append(f"link set {port} master br{subnet} up")
+        own += [f"link set {device} address {mac(address)} up", f"address add {dotted(address)}/24 dev {device}"]
+        self._describe(name, device, address, self.plan.subnets[subnet].name, port)
+
+    def _attach(self, name: str, device: str, address: int) -> None:
+        """Join a NAT or balancer to the router, with no delay."""
+        router, (near, far) = self.plan.router, (self.mininet[node].pid for node in (ROUTER, name))
+        self._scripts[BRIDGES].append(f"link add {device} netns {near} type veth peer name eth0 netns {far}")
+        self._scripts[ROUTER] += [
+            f"link set {device} address {mac(router)} up",
+            f"route add {dotted(address)}/32 dev {device}",
+            _neighbour(address, device),
+        ]
+        self._scripts[name] += [
+            f"link set eth0 address {mac(address)} up",
+            f"address add {dotted(address)}/32 dev eth0",
+            f"route add default via {dotted(router)} dev eth0 onlink",
+            _neighbour(router, "eth0"),
+        ]
+        self._describe(name, "eth0", address, ROUTER, device)
+
+    def _describe(self, name: str, device: str, address: int, other: str, other_device: str) -> None:
+        link = self.mininet.addLink(name, other, intfName1=device, intfName2=other_device, addr1=mac(address))
+        link.intf1.ip, link.intf1.prefixLen = dotted(address), 24
+
+
+def _neighbour(address: int, device: str) -> str:
+    """Static ARP: the kernel's limit on learned neighbours cannot be raised from inside the seal."""
+    return f"neighbour add {dotted(address)} lladdr {mac(address)} dev {device} nud permanent"
+
+
+def _netem(link: np.void) -> str:
+    # Netem bounds its queue in packets, those in flight included; take them to be 1,000 bytes.
+    limit = min(max(int((link["delay"] + link["queue"]) * link["rate"] / 8000), 16), 1 << 20)
+    delay = f"delay {link['delay'] * 1e6:.0f}us {link['jitter'] * 1e6:.0f}us"
+    return f"netem limit {limit} {delay} loss {link['loss'] * 100:.6f}% rate {link['rate']:.0f}bit"

@@ -1,0 +1,132 @@
+"""Link delay, jitter, loss and rate for kernels without netem: one process copies frames between taps."""
+
+import ctypes
+import fcntl
+import heapq
+import mmap
+import os
+import platform
+import select
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+from numba import njit, types
+
+from topology.transit import FULL, cross
+
+_TUNSETIFF, _TUNSETPERSIST, _IFF_TAP, _IFF_NO_PI = 0x400454CA, 0x400454CB, 0x0002, 0x1000
+_SLOTS, _SLOT_BYTES = 1 << 17, 1536  # frames in flight; memory is touched only as it is used
+_BURST = 32  # frames read from one tap before the others get a turn
+_LATE_S = 0.005
+
+# `late_s` sums how much later than due the frames left; `late` counts those over _LATE_S.
+TALLY = np.dtype([(name, "f8") for name in ("frames", "lost", "full", "overflow", "late", "late_s")])
+
+_word = types.intp
+_read = types.ExternalFunction("read", _word(types.intc, _word, _word))
+_write = types.ExternalFunction("write", _word(types.intc, _word, _word))
+_ppoll = types.ExternalFunction("ppoll", types.intc(_word, _word, _word, _word))
+_epoll_wait = types.ExternalFunction("epoll_wait", types.intc(types.intc, _word, types.intc, types.intc))
+_clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, _word))
+
+
+def open_tap(name: str) -> int:
+    """A new tap in this thread's namespace."""
+    tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
+    fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _IFF_TAP | _IFF_NO_PI))
+    fcntl.ioctl(tap, _TUNSETPERSIST, 1)  # else closing each one waits for the kernel; namespaces go in bulk
+    return tap
+
+
+def hurry(priority: int) -> bool:
+    """Ask for real-time scheduling, without which a busy machine adds its own delay. False if refused."""
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
+    except PermissionError:
+        return False
+    return True
+
+
+class Relay:
+    """`taps[2 * i]` and `taps[2 * i + 1]` are the ends of `links[i]`, which may be rewritten at any time."""
+
+    def __init__(self, taps: Sequence[int], links: np.ndarray, seed: int) -> None:
+        self.links = np.frombuffer(mmap.mmap(-1, links.nbytes), links.dtype)
+        self.links[:] = links
+        self.tally = np.frombuffer(mmap.mmap(-1, TALLY.itemsize), TALLY)
+        ends = np.array(taps, np.int32)
+        stride = 3 if platform.machine() == "x86_64" else 4  # struct epoll_event is packed only there
+        arguments = (ends, self.links, self.tally, stride, seed)
+        _relay(-1, *arguments)  # compile before the fork, so that the first frame does not wait
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                hurry(20)
+                ctypes.CDLL(None).prctl(29, 1)  # PR_SET_TIMERSLACK of 1 ns, for when real time was refused
+                with select.epoll() as poll:
+                    for tap in taps:
+                        poll.register(tap, select.EPOLLIN)
+                    _relay(poll.fileno(), *arguments)
+            finally:
+                os._exit(1)
+        for tap in taps:
+            os.close(tap)
+
+
+@njit(cache=True)
+def _now(clock: np.ndarray) -> float:
+    _clock_gettime(1, clock.ctypes.data)  # CLOCK_MONOTONIC
+    return clock[0] + clock[1] * 1e-9
+
+
+@njit(cache=True)
+def _relay(poll: int, taps: np.ndarray, links: np.ndarray, tallies: np.ndarray, stride: int, seed: int) -> None:
+    """Runs until the seal closes; given no descriptor to poll, it only gets compiled."""
+    np.random.seed(seed)
+    tally = tallies[0]
+    direction_of = np.zeros(taps.max() + 1, np.int64)
+    direction_of[taps] = np.arange(len(taps))
+    frames, free = np.empty((_SLOTS, _SLOT_BYTES), np.uint8), list(range(_SLOTS - 1, -1, -1))
+    busy = np.zeros(len(taps))
+    behind = np.zeros(len(taps))  # since when a tap has had frames left unread
+    ready, clock = np.zeros((len(taps), stride), np.int32), np.zeros(2, np.int64)
+    waiting = np.array([poll, 1], np.int32)  # struct pollfd for POLLIN, little-endian
+    held = [(0.0, 0, 0, 0, 0.0) for _ in range(0)]  # due, slot, size, tap, time lost before it was read
+    while poll >= 0:
+        for event in range(_epoll_wait(poll, ready.ctypes.data, len(taps), 0)):
+            direction = direction_of[ready[event, stride - 2]]
+            since = behind[direction] or _now(clock)
+            behind[direction] = since
+            for _ in range(_BURST):
+                slot = free[-1]
+                size = _read(taps[direction], frames[slot].ctypes.data, _SLOT_BYTES)
+                if size <= 0:
+                    behind[direction] = 0.0
+                    break
+                now = _now(clock)
+                due = cross(links[direction >> 1], busy[direction], now, size, np.random.random(), np.random.random())
+                if due == FULL:
+                    tally.full += 1
+                elif due < 0:
+                    tally.lost += 1
+                elif len(free) == 1:
+                    tally.overflow += 1
+                else:
+                    busy[direction] = due
+                    heapq.heappush(held, (due, free.pop(), size, np.int64(taps[direction ^ 1]), now - since))
+        now = _now(clock)
+        for _ in range(_BURST * 8):
+            if len(held) == 0 or held[0][0] > now:
+                break
+            due, slot, size, tap, unread = heapq.heappop(held)
+            _write(tap, frames[slot].ctypes.data, size)
+            free.append(slot)
+            tally.frames += 1
+            tally.late_s += now - due + unread
+            tally.late += now - due + unread > _LATE_S
+            now = _now(clock)
+        wait = min(held[0][0] - now, 0.5) if len(held) else 0.5
+        if wait > 0:
+            clock[0], clock[1] = 0, int(wait * 1e9)
+            _ppoll(waiting.ctypes.data, 1, clock.ctypes.data, 0)

@@ -1,0 +1,109 @@
+"""The nftables rule sets of NAT nodes, balancers and partitions, as text.
+
+Live rules track connections and serve ordinary sockets. Planned rules run before them, and rewrite the
+run's own flows by their lane's port alone.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from topology.lanes import source_hash
+from topology.plan import LIVE_PORT, BalancerPlan, Plan, dotted
+
+_ICMP = "icmp type { echo-request, echo-reply }"
+_PORTED = "meta l4proto != icmp"
+
+
+def live_nat(public: int) -> str:
+    return f"""table ip live {{
+        chain out {{ type nat hook postrouting priority srcnat
+            oifname eth0 meta l4proto {{ tcp, udp }} snat to {dotted(public)}:{LIVE_PORT + 1}-65535
+            oifname eth0 snat to {dotted(public)}
+        }}
+    }}"""
+
+
+def live_balancer(plan: Plan, balancer: BalancerPlan) -> str:
+    backends = [dotted(plan.address[host]) for host in balancer.backends]
+    if balancer.policy == "source_hash":
+        sources = [*plan.address[: plan.hosts], *plan.nats.values(), plan.router]
+        choice = "ip saddr map " + _set(f"{dotted(s)} : {backends[source_hash(s) % len(backends)]}" for s in sources)
+    else:
+        counter = "inc" if balancer.policy == "round_robin" else "random"
+        choice = f"numgen {counter} mod {len(backends)} map " + _set(f"{n} : {b}" for n, b in enumerate(backends))
+    return f"""table ip live {{
+        chain in {{ type nat hook prerouting priority dstnat
+            ip daddr {dotted(plan.address[balancer.node])} meta l4proto {{ tcp, udp }} dnat to {choice}
+        }}
+    }}"""
+
+
+def planned_nat(plan: Plan, public: int, lanes: np.ndarray) -> str:
+    lanes = lanes[plan.public(lanes["client"], lanes["server"]) == public]
+    text = _addresses(plan)
+    owners = [f"{text[target]} . {port} : {text[client]}" for client, target, _, port in lanes.tolist()]
+    return f"""table ip planned {{
+        map owner {{ typeof ip saddr . th dport : ip daddr; {_elements(owners)} }}
+        map pinger {{ typeof ip saddr . icmp id : ip daddr; {_elements(owners)} }}
+        chain in {{ type filter hook prerouting priority raw
+            iifname eth0 {_PORTED} ip daddr set ip saddr . th dport map @owner notrack
+            iifname eth0 {_ICMP} ip daddr set ip saddr . icmp id map @pinger notrack
+            iifname != eth0 {_PORTED} th sport < {LIVE_PORT} notrack
+            iifname != eth0 {_ICMP} notrack
+        }}
+        chain out {{ type filter hook postrouting priority 0
+            oifname eth0 ct state untracked ip saddr set {dotted(public)}
+        }}
+    }}"""
+
+
+def planned_balancer(plan: Plan, balancer: BalancerPlan, lanes: np.ndarray) -> str:
+    """All that backends send through the router passes here; only answers on the balancer's lanes change."""
+    lanes = lanes[lanes["target"] == balancer.node]
+    text, own = _addresses(plan), dotted(plan.address[balancer.node])
+    sources = plan.public(lanes["client"], lanes["server"]).tolist()
+    spelled = {source: dotted(source) for source in set(sources)}
+    rows = [(spelled[s], port, text[server]) for s, (*_, server, port) in zip(sources, lanes.tolist(), strict=True)]
+    backends = _elements([f"{source} . {port} : {server}" for source, port, server in rows])
+    answers = _elements([f"{source} . {port} . {server}" for source, port, server in rows])
+    return f"""table ip planned {{
+        map backend {{ typeof ip saddr . th sport : ip daddr; {backends} }}
+        map pinged {{ typeof ip saddr . icmp id : ip daddr; {backends} }}
+        set answer {{ typeof ip daddr . th dport . ip saddr; {answers} }}
+        set echo {{ typeof ip daddr . icmp id . ip saddr; {answers} }}
+        chain in {{ type filter hook prerouting priority raw
+            ip daddr {own} {_PORTED} ip daddr set ip saddr . th sport map @backend notrack accept
+            ip daddr {own} {_ICMP} ip daddr set ip saddr . icmp id map @pinged notrack accept
+            ip daddr != {own} {_PORTED} th dport < {LIVE_PORT} notrack
+            {_ICMP} notrack
+        }}
+        chain out {{ type filter hook postrouting priority 0
+            {_PORTED} ip daddr . th dport . ip saddr @answer ip saddr set {own}
+            {_ICMP} ip daddr . icmp id . ip saddr @echo ip saddr set {own}
+        }}
+    }}"""
+
+
+def partitions(plan: Plan, sides: np.ndarray) -> str:
+    """Replaces the bridges' filter with one that keeps each partition's two sides apart."""
+    rules = []
+    for bit in range(int(sides.max()).bit_length()):
+        one, other = (plan.address[: plan.hosts][side >> bit & 1 == 1] for side in sides)
+        if len(one):
+            a, b = _set(map(dotted, one)), _set(map(dotted, other))
+            rules += [f"ip saddr {a} ip daddr {b} drop", f"ip saddr {b} ip daddr {a} drop"]
+    chain = "\n".join(["type filter hook forward priority 0", *rules])
+    return f"add table bridge parted\ndelete table bridge parted\ntable bridge parted {{ chain cut {{ {chain}\n}}\n}}"
+
+
+def _addresses(plan: Plan) -> list[str]:
+    return [dotted(address) for address in plan.address[: plan.hosts + len(plan.balancers)]]
+
+
+def _set(elements: Iterable[str]) -> str:
+    return "{ " + ", ".join(elements) + " }"
+
+
+def _elements(elements: list[str]) -> str:
+    return f"elements = {_set(elements)};" if elements else ""

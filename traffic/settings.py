@@ -1,0 +1,85 @@
+"""The entries of a scenario's `traffic` and `attacks` sections."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from notation import Names, PerSecond, Seconds, Settings, Share, suggest
+from traffic.kinds import KINDS
+from traffic.readers.columns import ColumnMap
+
+
+class Stream(Settings):
+    """Generated flows."""
+
+    kind: str = Field(json_schema_extra={"enum": [*KINDS]})
+    """The shape of each flow."""
+    source: Names = Field(alias="from")
+    """Hosts that open the flows."""
+    to: Names
+    """Hosts or balancers that they are aimed at."""
+    rate: PerSecond | None = Field(None, gt=0)
+    """New flows over all senders. Give this or `rate_per_target`."""
+    rate_per_target: PerSecond | None = Field(None, gt=0)
+    """New flows for each target."""
+    at: Seconds | None = None
+    """When it starts. Each scheduled start comes up to 3 s late, at random."""
+    length: Seconds | None = Field(None, alias="for", gt=0)
+    """How long it lasts. To the end by default."""
+    every: Seconds | None = Field(None, ge=1)
+    """From one start to the next."""
+    shape: Literal["steady", "ramped", "pulsed"] = "steady"
+    """`ramped` climbs from nothing to the rate; `pulsed` is on for the first half of each `pulse`."""
+    pulse: Seconds = Field(12.0, gt=0)
+    """The period of a pulsed stream."""
+    swing: Share = 0.0
+    """A slow rise and fall of the rate, by this much either way."""
+    swing_period: Seconds = Field(600.0, gt=0)
+    """From one peak of the swing to the next."""
+    abandon: Share = 0.0
+    """The share of connections that open and then go silent."""
+    port: int | None = Field(None, ge=1, le=60999)
+    """Destination port. By default the balancer's, or the kind's own."""
+
+    @field_validator("kind")
+    @classmethod
+    def _is_known(cls, kind: str) -> str:
+        if kind not in KINDS:
+            raise ValueError(f'no kind "{kind}"; {suggest(kind, [*KINDS, "replay"])}')
+        return kind
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if (self.rate is None) == (self.rate_per_target is None):
+            raise ValueError("give one of `rate` and `rate_per_target`, as in `rate: 30/s`; null removes the other")
+        if self.every and not (self.length and self.length <= self.every):
+            raise ValueError("`every` runs from start to start, so it needs a `for` that is no longer than it")
+        return self
+
+    def flows_per_s(self, targets: int) -> float:
+        return self.rate or (self.rate_per_target or 0) * targets
+
+
+class Replay(Settings):
+    """Flows from users' files."""
+
+    kind: Literal["replay"]
+    file: Annotated[list[Path], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    """One flow file or capture, or a list of them. `--data` replaces it."""
+    columns: ColumnMap | None = None
+    """For a CSV of no known format."""
+    train: Share = Field(0.8, lt=1)
+    """The leading share that detectors learn from; its last quarter calibrates them. The rest is replayed."""
+    speed: float = Field(1.0, gt=0, le=1e6)
+    """2 replays twice as fast."""
+    begin: Seconds = 0.0
+    """Leave out what comes earlier than this, counted from the first flow."""
+    end: Seconds | None = None
+    """Leave out what comes later than this."""
+    longest_gap: Seconds = Field(60.0, gt=0)
+    """Idle gaps between flows are cut down to this."""
+    source: Names | None = Field(None, alias="from")
+    """On a topology of your own: the hosts that stand in for the recording's clients."""
+    to: Names | None = None
+    """On a topology of your own: the hosts or balancers that stand in for its servers."""
