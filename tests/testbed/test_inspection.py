@@ -8,16 +8,14 @@ import pytest
 from notation import InputError
 from testbed.inspection import inspect_files, show
 
-HEADER = (
-    "start,duration,src,dst,sport,dport,proto,state,packets_out,packets_back,bytes_out,bytes_back,label,ttl"
-)
+HEADER = "start,duration,src,dst,sport,dport,proto,state,packets_out,packets_back,bytes_out,bytes_back,label,ttl"
 
 
 def write_log(folder, labels, ttls=None):
     random = np.random.default_rng(0)
     lines = [
-        f"{1000 + at},0.5,192.0.2.{random.integers(1, 4)},198.51.100.1,{random.integers(1 << 16)},80,6,closed,"
-        f"3,2,200,900,{label},{ttl}"
+        f"{1000 + at},0.5,192.0.2.{random.integers(1, 4)},198.51.100.1,{random.integers(1 << 16)},80,6,"
+        f"closed,3,2,200,900,{label},{ttl}"
         for at, (label, ttl) in enumerate(zip(labels, ttls or [64] * len(labels), strict=True))
     ]
     (folder / "flows.csv").write_text("\n".join([HEADER, *lines, ""]))
@@ -25,9 +23,7 @@ def write_log(folder, labels, ttls=None):
 
 
 def test_summary_counts_what_the_file_holds(tmp_path):
-    summary = json.loads(
-        json.dumps(inspect_files(write_log(tmp_path, ["benign", "flood"] * 50 + ["unlabelled"])))
-    )
+    summary = json.loads(json.dumps(inspect_files(write_log(tmp_path, ["benign", "flood"] * 50 + ["unlabelled"]))))
     expected = {"format": "testbed", "flows": 101, "packets": 505, "attack_flows": 50, "hosts": 4}
     expected |= {"start": 1000, "end": 1100.5, "skipped": {}, "attacks": {"flood": 50}, "unlabelled_flows": 1}
     assert {key: summary[key] for key in expected} == expected

@@ -48,9 +48,7 @@ def pcap(frames, link=101, order="<", nano=False, times=None, snap=None):
 def pcapng(frames, link=101, order="<"):
     def block(kind, layout, *values, tail=b""):
         body = struct.pack(order + layout, *values) + tail + bytes(-len(tail) % 4)
-        return (
-            struct.pack(order + "II", kind, len(body) + 12) + body + struct.pack(order + "I", len(body) + 12)
-        )
+        return struct.pack(order + "II", kind, len(body) + 12) + body + struct.pack(order + "I", len(body) + 12)
 
     data = block(0x0A0D0D0A, "IHHq", 0x1A2B3C4D, 1, 0, -1) + block(1, "HHI", 147, 0, 0)
     data += block(1, "HHI HHB3x HHq", link, 0, 0, 9, 1, 0x82, 14, 8, EPOCH)  # quarter seconds after EPOCH
@@ -88,9 +86,7 @@ def test_a_connection_is_one_flow_and_keeps_its_packets(load, container, link):
     number, header = LINKS[link]
     recording = load(CONTAINERS[container]([header + packet for packet in TALK], number))
     names = ["start", "duration", "dport", "packets_out", "packets_back", "bytes_out", "bytes_back", "state"]
-    assert recording.flows[[*names, "attack"]].tolist() == [
-        (0, 1, 80, 3, 2, 220, 980, f.CLOSED, f.UNLABELLED)
-    ]
+    assert recording.flows[[*names, "attack"]].tolist() == [(0, 1, 80, 3, 2, 220, 980, f.CLOSED, f.UNLABELLED)]
     assert (recording.epoch, recording.addresses, recording.skipped) == (EPOCH, [A, B], {})
     assert recording.packets[["time", "back", "size", "flags", "seq"]].tolist() == [
         (0.0, False, 40, f.SYN, 0),

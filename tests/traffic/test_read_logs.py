@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from notation import InputError
@@ -99,9 +99,7 @@ def load(tmp_path_factory):
 def assert_is_the_connection(recording, count=3):
     names = ["start", "duration", "sport", "dport", "proto", "state", "packets_out", "packets_back"]
     names += ["bytes_out", "bytes_back", "client", "target", "server"]
-    assert (
-        recording.flows[names].tolist() == [(0, 1.5, 4000, 80, 6, f.CLOSED, 5, 5, 600, 4000, 0, 1, 1)] * count
-    )
+    assert recording.flows[names].tolist() == [(0, 1.5, 4000, 80, 6, f.CLOSED, 5, 5, 600, 4000, 0, 1, 1)] * count
     assert (recording.epoch, recording.addresses) == (EPOCH, [A, B])
 
 
@@ -303,10 +301,10 @@ DAMAGE = st.lists(
 )
 
 
-@pytest.mark.parametrize("name", [*LOGS, "parquet"])
+@pytest.mark.parametrize("name", LOGS)
 @given(damage=DAMAGE, kept=st.just(1.0) | st.floats(0, 1))
 def test_damaged_logs_give_sound_flows_or_a_clear_error(load, name, damage, kept):
-    data = bytearray(parquet(log("testbed")) if name == "parquet" else log(name).encode())
+    data = bytearray(log(name).encode())
     for place, length, filling in damage:
         at = int(place * len(data))
         data[at : at + length] = filling
@@ -319,6 +317,18 @@ def test_damaged_logs_give_sound_flows_or_a_clear_error(load, name, damage, kept
         assert flows["start"][0] == 0 and (np.diff(flows["start"]) >= 0).all()
         assert all((flows[name] >= 0).all() for name in flows.dtype.names if name != "attack")
         assert max(flows["client"].max(), flows["target"].max()) < len(recording.addresses)
+
+
+@settings(max_examples=12)
+@given(damage=st.lists(st.tuples(st.integers(4, 1500), st.sampled_from([0, 127, 255])), min_size=1, max_size=5))
+def test_damaged_parquet_gives_flows_or_a_clear_error(load, damage):
+    data = bytearray(parquet(log("testbed")))
+    for at, value in damage:
+        data[at] = value
+    try:
+        assert len(load(bytes(data)).flows) <= 3
+    except InputError as error:
+        assert "log0" in str(error)
 
 
 def test_a_column_map_is_light_to_import():

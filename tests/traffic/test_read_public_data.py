@@ -77,6 +77,4 @@ def test_captures_agree_with_tshark(shared_data):
         recording = read([path], packets=True)
         assert sorted(recording.packets["size"]) == sorted(sizes), path.name
         assert sum(recording.skipped.values()) == len(frames) - len(sizes), path.name
-        assert (recording.flows["proto"] == 6).sum() == len({stream for *_, stream in frames} - {""}), (
-            path.name
-        )
+        assert (recording.flows["proto"] == 6).sum() == len({stream for *_, stream in frames} - {""}), path.name

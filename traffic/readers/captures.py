@@ -51,9 +51,7 @@ def read_captures(paths: Sequence[Path], keep_packets: bool) -> f.Recording:
     close(np.inf)
     skipped = decoder.skipped()
     if decoder.base[0] > limits.LAST_TIME:
-        notes.append(
-            "The capture's clock reads later than the year 2200; its intervals are taken as they are."
-        )
+        notes.append("The capture's clock reads later than the year 2200; its intervals are taken as they are.")
     flows = np.empty(flow_count, f.FLOW)
     while ended:
         serials, part = ended.pop()
@@ -140,9 +138,7 @@ class _Decoder:
         yield from [batch[:count]] if count else []
 
 
-def _describe(
-    data: np.ndarray, at: int, big: bool, interfaces: np.ndarray
-) -> tuple[int, int, bool, np.ndarray]:
+def _describe(data: np.ndarray, at: int, big: bool, interfaces: np.ndarray) -> tuple[int, int, bool, np.ndarray]:
     """Take in a pcapng section or interface block. Returns why, where, byte order, interfaces."""
     section = data[at : at + 4].tobytes() == PCAPNG
     order = _BIG_ENDIAN.get(data[at + 8 : at + 12].tobytes()) if section else big

@@ -117,8 +117,7 @@ class Cells:
         shape = [max(len(texts), 1) for texts in distinct]
         sets, rows = np.unique(np.ravel_multi_index(codes, shape), return_inverse=True)
         columns = [
-            [texts[at] for at in ats]
-            for texts, ats in zip(distinct, np.unravel_index(sets, shape), strict=True)
+            [texts[at] for at in ats] for texts, ats in zip(distinct, np.unravel_index(sets, shape), strict=True)
         ]
         return np.array(list(map(read, *columns)), np.int64)[rows]
 
@@ -170,31 +169,21 @@ class Cells:
                 self.check(field, wrong, f"not a date written as {spelling}; write all dates in one way")
             return seconds
         if len(text) > 1 and _holds(text.head(100), r"^\d[.,]\d{1,5}[eE]\+?(09|9|1\d)$").all():
-            self._refuse(
-                field, 0, "a time that a spreadsheet has rounded; use the file as it was first written"
-            )
+            self._refuse(field, 0, "a time that a spreadsheet has rounded; use the file as it was first written")
         seconds = self.numbers(field) / PER_SECOND[self.format.time_unit or "s"]
         # Where dates are usual, a small number is a spreadsheet's count of days.
         wrong = (seconds < (0 if self.format.time_unit else 1e8)) | (seconds > LAST_TIME)
-        self.check(
-            field, wrong, f"not a date or a Unix time in {self.format.time_unit or 's'}; {_ISO} time_unit"
-        )
+        self.check(field, wrong, f"not a date or a Unix time in {self.format.time_unit or 's'}; {_ISO} time_unit")
         return seconds
 
     def date_spelling(self, field: str) -> str | None:
         """How this field's dates are written; None if they are numbers."""
         text = self.text(field)
         row = next((row for row, cell in enumerate(text) if tidy(cell)), None)
-        if (
-            self.format.time_format
-            or row is None
-            or re.fullmatch(r"[-+]?[\d.,\s]+([eE][-+]?\d+)?", tidy(text[row]))
-        ):
+        if self.format.time_format or row is None or re.fullmatch(r"[-+]?[\d.,\s]+([eE][-+]?\d+)?", tidy(text[row])):
             return self.format.time_format
         spellings = [day + clock for day in _DAYS for clock in _CLOCKS]
-        fitting = (
-            spelling for spelling in spellings if not np.isnan(_dates(text[row : row + 1], spelling)[0])
-        )
+        fitting = (spelling for spelling in spellings if not np.isnan(_dates(text[row : row + 1], spelling)[0]))
         readings = {spelling: _dates(text, spelling) for spelling in fitting}
         if not readings:
             self._refuse(field, row, f"not a date with a time of day; {_ISO} time_format")
@@ -204,9 +193,7 @@ class Cells:
         native = self.format.day_first and not re.search(r":\d\d\.\d", text[row])
         for rival in [] if native else rivals:
             differ = np.abs(readings[rival] - readings[best]) > 0
-            self.check(
-                field, differ, f"an ambiguous date: the day or the month may be first; {_ISO} time_format"
-            )
+            self.check(field, differ, f"an ambiguous date: the day or the month may be first; {_ISO} time_format")
         return best
 
 

@@ -61,8 +61,8 @@ def recognise(path: Path, head: bytes, given: Format | None) -> Layout:
         separator, cells = rows[raw]
         first = next(number for number, line in enumerate(lines) if ADDRESS.search(line.encode()))
         names = UNSW_NAMES + [""] * (len(cells) - len(UNSW_NAMES))
-        return replace(match(path, names, UNSW), separator=separator, skip=first)
-    layout = match(path, names, given)
+        return replace(_match(path, names, UNSW), separator=separator, skip=first)
+    layout = _match(path, names, given)
     if raw is not None and layout.format.name == "unsw-nb15-partition":
         raise InputError(
             f"{path}:{raw + 1}: the rows do not match the header: they are raw UNSW-NB15 rows, with "
@@ -72,7 +72,7 @@ def recognise(path: Path, head: bytes, given: Format | None) -> Layout:
     return replace(layout, separator=separator, skip=header + 1)
 
 
-def match(path: Path, header: Sequence[str], given: Format | None) -> Layout:
+def _match(path: Path, header: Sequence[str], given: Format | None) -> Layout:
     """The layout of a table with these column names."""
     score, found = _best(header, [given] if given else FORMATS)
     if score < 5 and not given:
@@ -85,16 +85,12 @@ def match(path: Path, header: Sequence[str], given: Format | None) -> Layout:
         field = entry.rstrip("?")
         key = next((key for key in map(plain, spellings.split("|")) if key in keys), None)
         if key is not None and keys.count(key) > 1:
-            raise InputError(
-                f'{path}: two columns are named "{names[keys.index(key)]}"; remove or rename one'
-            )
+            raise InputError(f'{path}: two columns are named "{names[keys.index(key)]}"; remove or rename one')
         if key is not None:
             fields[field] = names[keys.index(key)]
         elif given:
             advice = suggest(spellings, [name[:40] for name in names])
-            raise InputError(
-                f'{path}: the column map names "{spellings}", which is not in the header; {advice}'
-            )
+            raise InputError(f'{path}: the column map names "{spellings}", which is not in the header; {advice}')
         elif entry == field and field not in _PLACING:
             raise InputError(
                 f'{path}: this looks like {found.name}, but has no column "{spellings.split("|")[0]}"; '
@@ -134,15 +130,13 @@ def _json_layout(path: Path, lines: list[str], first: int, given: Format | None)
     keys: dict[str, str] = {}
     for line in lines[first:]:
         try:
-            keys |= {plain(key): key for key in _keys(json.loads(line))}
+            keys |= {plain(key): key for key in _keys(json.loads(line)) if re.fullmatch(r"[\w.]+", key)}
         except (ValueError, RecursionError):
             continue  # named with its line when the rows are read
     found = next((entry for entry in FORMATS if entry.json_mark and plain(entry.json_mark) in keys), None)
     if given or not found:
         problem = "a column map describes CSV, and this is JSON" if given else "unknown or broken JSON"
-        raise InputError(
-            f"{path}:{first + 1}: {problem}; Zeek's conn log and Suricata's eve log are read as is"
-        )
+        raise InputError(f"{path}:{first + 1}: {problem}; Zeek's conn log and Suricata's eve log are read as is")
     # Records leave out what is unset, so a key may be absent from the first lines.
     usual = {entry.rstrip("?"): spellings.split("|")[0] for entry, spellings in found.columns.items()}
     fields = {field: keys.get(plain(name), name) for field, name in usual.items()}

@@ -70,9 +70,7 @@ class Log:
         parts.clear()
         categories = [name for _, name in self._categories.values()]
         addresses = list(self._hosts) or [bytes(4)]  # flows without addresses all name host 0
-        return assemble(
-            self.layout.format.name, flows, addresses, categories, self._skipped, list(self._notes)
-        )
+        return assemble(self.layout.format.name, flows, addresses, categories, self._skipped, list(self._notes))
 
     def _accept(self, path: Path, layout: Layout, first: Path) -> None:
         name = layout.format.name
@@ -97,9 +95,7 @@ class Log:
         tcp, udp = values["proto"] == f.TCP, values["proto"] == f.UDP
         for way in ("out", "back"):
             if f"packets_{way}" in values and f"bytes_{way}" in values:
-                values[f"bytes_{way}"] = _ip_bytes(
-                    cells.format, values[f"bytes_{way}"], values[f"packets_{way}"], tcp
-                )
+                values[f"bytes_{way}"] = _ip_bytes(cells.format, values[f"bytes_{way}"], values[f"packets_{way}"], tcp)
         values |= {port: cells.ports(port, tcp | udp) for port in ("sport", "dport") if port in fields}
         values["attack"] = cells.each(lambda *texts: self._attack(cells.format, *texts), "label", "category")
         for name in values.keys() & f.FLOW.names:  # type: ignore[operator]
@@ -139,9 +135,7 @@ class Log:
         for end, field in ends.items():
             if len(cells) > 1 and not self._count and (cells.values[end] < 0).all():
                 wrong = (proto >= 0) & ~causes["repeated header"]
-                cells.check(
-                    field, wrong, "not an IP address, nor is any below it; write them as in 192.0.2.1"
-                )
+                cells.check(field, wrong, "not an IP address, nor is any below it; write them as in 192.0.2.1")
         cells.skip(causes)
 
     def _host(self, found: Format, text: str) -> int:
@@ -215,9 +209,7 @@ class Log:
                 self._notes["The file has no usable TCP flags, so its TCP flows count as midstream."] = None
             return np.full(len(flows), f.MIDSTREAM)
         if found.vague_resets:  # one packet each way leaves no room for a handshake
-            states[(states == f.RESET) & (flows["packets_out"] == 1) & (flows["packets_back"] == 1)] = (
-                f.REFUSED
-            )
+            states[(states == f.RESET) & (flows["packets_out"] == 1) & (flows["packets_back"] == 1)] = f.REFUSED
         return states
 
     def _attack(self, found: Format, label: str, category: str) -> int:

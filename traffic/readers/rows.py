@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,15 @@ import numpy as np
 import polars as pl
 
 from notation import InputError
+from traffic.readers import parquet
 from traffic.readers import source as limits
 from traffic.readers.formats import Format
-from traffic.readers.layout import ADDRESS, JSON, Layout, match, recognise
+from traffic.readers.layout import ADDRESS, JSON, Layout, recognise
 from traffic.readers.source import Source, check_limit, opened
 
 BLOCK = 1 << 23  # bytes
-_PARQUET_ROWS = 1 << 19
+_TRAILER_CELLS = 6  # as in the summary of nfdump
+_MAX_TRAILERS = 10_000  # lines in a block; with more, the file is not a table
 
 
 @dataclass(frozen=True)
@@ -45,25 +47,26 @@ def blocks(path: Path, given: Format | None, every_column: bool) -> Iterator[Blo
 
 
 def _blocks(path: Path, given: Format | None, every_column: bool) -> Generator[Block, None, None]:
-    with opened(path) as source:
+    with ExitStack() as stack:
+        source = stack.enter_context(opened(path))
+        if source.stream.peek(4).startswith(parquet.MAGIC):
+            source = stack.enter_context(parquet.as_csv(source))
         head = source.stream.read(limits.MAX_RECORD)
-        if head.startswith(b"PAR1"):
-            yield from _parquet(source, head, given, every_column)
-            return
         layout = recognise(path, head, given)
         names = [name for name in layout.names if every_column or name in layout.fields.values()]
         head = head.removeprefix("\ufeff".encode())
         line = layout.skip + 1
         body = b"".join(head.splitlines(keepends=True)[layout.skip :])
         for text in _whole_lines(source, body or b"\n"):  # a header alone still yields its layout
+            if "event" not in layout.fields:  # most lines of an event log may be something else
+                seen = line if line > layout.skip + 1 else text.count(b"\n")
+                check_limit(path, "rows", limits.MAX_FLOWS, 0, source.scale(seen))
             if layout.separator == JSON:
                 block, count = _json(path, layout, text, line)
             else:
                 block, count = _table(path, layout, text, line, names)
             line += count
             yield block
-            if layout.separator != JSON:  # most events of an eve log may be something else
-                check_limit(path, "rows", limits.MAX_FLOWS, 0, source.scale(line))
 
 
 def _whole_lines(source: Source, rest: bytes) -> Iterator[bytes]:
@@ -107,9 +110,7 @@ def _table(path: Path, layout: Layout, text: bytes, first: int, names: list[str]
     keep_sizes = ends + 1 - starts
     skipped: Counter[str] = Counter()
     doubtful = np.flatnonzero(~keep & (keep_sizes > 2))
-    for at, start, end in zip(
-        doubtful.tolist(), starts[doubtful].tolist(), ends[doubtful].tolist(), strict=True
-    ):
+    for at, start, end in zip(doubtful.tolist(), starts[doubtful].tolist(), ends[doubtful].tolist(), strict=True):
         line = text[start:end].strip(b"\r")
         if line.startswith(b"#") or not line.strip(b' \t",;|\x1a'):
             continue
@@ -118,7 +119,7 @@ def _table(path: Path, layout: Layout, text: bytes, first: int, names: list[str]
             keep[at] = True
         elif last and count < width:
             skipped["cut last line"] += 1
-        elif count <= 6 and not ADDRESS.search(line):
+        elif count <= _TRAILER_CELLS and not ADDRESS.search(line) and skipped["trailer"] < _MAX_TRAILERS:
             skipped["trailer"] += 1
         else:
             found = f"{count} cells where {width} are expected" if count else "a quote that is not closed"
@@ -138,9 +139,7 @@ def _table(path: Path, layout: Layout, text: bytes, first: int, names: list[str]
     except pl.exceptions.PolarsError:
         table = None
     if table is None or len(table) != keep.sum():
-        odd = (
-            at for at, line in enumerate(text.split(b"\n")[:-1]) if _quoted_width(line, separator) != width
-        )
+        odd = (at for at, line in enumerate(text.split(b"\n")[:-1]) if _quoted_width(line, separator) != width)
         at = np.flatnonzero(keep)[next(odd, 0)] if keep.any() else 0
         raise InputError(f"{path}:{first + at}: from this line on, quotes do not pair up; mend or remove it")
     return Block(path, layout, table, first + np.flatnonzero(keep), skipped, last), len(ends)
@@ -199,28 +198,3 @@ def _is_record(line: bytes) -> bool:
         return isinstance(json.loads(line, parse_constant=refuse), dict)
     except (ValueError, RecursionError):
         return False
-
-
-def _parquet(source: Source, head: bytes, given: Format | None, every_column: bool) -> Iterator[Block]:
-    path = source.path
-    check_limit(path, "bytes of Parquet", limits.MAX_PARQUET, source.size)
-    data = head + source.stream.read(limits.MAX_PARQUET)
-    try:
-        table = pl.scan_parquet(io.BytesIO(data))
-        schema = table.collect_schema()
-        layout = match(path, schema.names(), given)
-        count = table.select(pl.len()).collect().item()
-        check_limit(path, "rows", limits.MAX_FLOWS, count)
-        table = table.select(
-            pl.nth(at).cast(pl.String).alias(name)
-            for at, (name, kind) in enumerate(zip(layout.names, schema.dtypes(), strict=True))
-            if name in layout.fields.values() or (every_column and (kind.is_numeric() or kind == pl.String))
-        )
-        for start in range(0, count, _PARQUET_ROWS):
-            cells = table.slice(start, _PARQUET_ROWS).collect()
-            yield Block(path, layout, cells, start + 1 + np.arange(len(cells)), Counter())
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        cause = str(error).partition("\n")[0][:100]
-        raise InputError(
-            f"{path}: the Parquet data is damaged or cut ({cause}); copy the file again"
-        ) from None

@@ -30,7 +30,7 @@ PCAP = {  # magic number: (big-endian, ticks a second)
 @dataclass(frozen=True)
 class Source:
     path: Path
-    stream: io.BufferedIOBase  # the content, with gzip undone
+    stream: io.BufferedReader | gzip.GzipFile  # the content, with gzip undone
     stored: io.BufferedReader
     size: int  # bytes as stored
 
@@ -47,9 +47,7 @@ def opened(path: Path) -> Iterator[Source]:
             raise InputError(f"{path}: this is a folder, pipe or device; name the files to read")
         with path.open("rb") as stored:
             zipped = stored.peek(2).startswith(b"\x1f\x8b")
-            yield Source(
-                path, gzip.GzipFile(fileobj=stored) if zipped else stored, stored, path.stat().st_size
-            )
+            yield Source(path, gzip.GzipFile(fileobj=stored) if zipped else stored, stored, path.stat().st_size)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path}: the gzip data is damaged or cut ({error}); copy the file again") from None
     except OSError as error:
@@ -57,8 +55,8 @@ def opened(path: Path) -> Iterator[Source]:
 
 
 def check_limit(path: Path, what: str, limit: int, count: int, expected: int = 0) -> None:
-    """`expected` is a guess from the file's first part, which spares the wait when it is far over."""
-    if count > limit or expected > 2 * limit:
+    """`expected` is a guess from the file's first part, which spares the wait when it is well over."""
+    if count > limit or expected > 1.25 * limit:
         amount = "more than" if count > limit else f"about {expected:,} {what}, and the limit is"
         raise InputError(f"{path}: the input holds {amount} {limit:,} {what}; cut it to a shorter time range")
 

@@ -22,9 +22,7 @@ _BLANK_IS_ZERO = {"ct_flw_http_mthd", "is_ftp_login", "ct_ftp_cmd"}
 def read_columns(paths: Sequence[Path]) -> pl.DataFrame:
     parts = [_clean(block) for path in paths for block in blocks(path, None, every_column=True)]
     if not sum(map(len, parts)):
-        raise InputError(
-            f"{', '.join(map(str, paths))}: no rows; give the raw files UNSW-NB15_1.csv to _4.csv"
-        )
+        raise InputError(f"{', '.join(map(str, paths))}: no rows; give the raw files UNSW-NB15_1.csv to _4.csv")
     return pl.concat(parts)
 
 
