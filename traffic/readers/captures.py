@@ -91,7 +91,7 @@ class _Decoder:
                 self._count += len(batch)
                 check_limit(path, "addresses", limits.MAX_ADDRESSES, int(self._hosts[0, 0]))
                 if self._limited:
-                    expected = before + source.scale(self._count - before)
+                    expected = source.scale(self._count - before)
                     check_limit(path, "packets to replay", limits.MAX_PACKETS, self._count, expected)
                 yield batch
         if self._count == before and self.skipped()["unsupported link type"] > unsupported:

@@ -35,8 +35,9 @@ class Source:
     size: int  # bytes as stored
 
     def scale(self, count: int) -> int:
-        """How many the whole file holds, if it goes on as in the part read so far."""
-        return count * self.size // max(self.stored.tell(), 1)
+        """How many the whole file holds, if it goes on as it began; 0 once there is no need to guess."""
+        done = self.stored.tell()
+        return count * self.size // done if 0 < done < self.size else 0
 
 
 @contextmanager
