@@ -248,6 +248,7 @@ REFUSALS = {
     "spreadsheet has rounded": unsw_row(stime="1.7E+09") * 2,
     "ambiguous": unsw_row(sbytes='"1,234"'),
     "not a whole number": unsw_row(spkts=1.234),
+    "not in whole us": log("cicflowmeter").replace("1500000", "1.5"),
     "not a port": unsw_row(sport=70000),
     "not an IP address": log("argus").replace(A, "alice"),
     "has no times, so its flows cannot be replayed": log("nf-netflow").replace("FLOW_START", "X"),

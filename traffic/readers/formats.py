@@ -29,6 +29,7 @@ class Format:
     time_format: str | None = None
     day_first: bool = False  # how the tool writes 01/02/2018
     duration_unit: str = "s"
+    whole_durations: bool = False  # a fraction shows that another tool wrote the file, in another unit
     flags_base: int = 10  # of TCP flags written as a number
     states: Mapping[str, int] = field(default_factory=dict)
     vague_resets: bool = False  # a refused connection has the same state as one that was reset later
@@ -132,6 +133,7 @@ FORMATS = [
         sizes="payload",
         day_first=True,
         duration_unit="us",
+        whole_durations=True,
         vague_resets=True,
         unlabelled=(*UNLABELLED_LABELS, "no label", "needmanuallabel"),
     ),

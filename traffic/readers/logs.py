@@ -149,7 +149,10 @@ class Log:
             if (kind := field.partition("_")[0]) in _MOST
         }
         if "duration" in cells.fields:
-            amounts["duration"] = cells.numbers("duration") / PER_SECOND[cells.format.duration_unit]
+            ticks, unit = cells.numbers("duration"), cells.format.duration_unit
+            if cells.format.whole_durations:
+                cells.check("duration", ticks % 1 > 0, f"not in whole {unit}; give a column map with its unit")
+            amounts["duration"] = ticks / PER_SECOND[unit]
             cells.check("duration", amounts["duration"] > _LONGEST, "over ten years; check the column's unit")
         if cells.format.unset_is_zero:
             amounts = {field: np.nan_to_num(values) for field, values in amounts.items()}
@@ -201,7 +204,7 @@ class Log:
                 cells.check(way, tcp & (flags < 0), "not TCP flags; write a number, or letters as in .AP.SF")
             states = tcp_state(*ways.values())
         elif any((count > 1).any() for count in counted.values()):
-            # Early CICFlowMeter versions write only 0 or 1, and not for the flag that the column names.
+            # Early CICFlowMeter versions count only a flow's first packet, so write only 0 or 1.
             flags = np.sum([bit * (count > 0) for bit, count in counted.items()], axis=0)
             states = tcp_state(flags, np.zeros_like(flags))
         else:
