@@ -46,6 +46,7 @@ class Client:
             self._labels = 1 - self._labels
         self._seed = [seed, index]
         self._updates = 0
+        self._dp_sgd: privacy.DpSgd | None = None
 
     def update(self, round_number: int, weights: Floats) -> Floats:
         """The weights to send back. Under privacy every call spends a round's budget, even a repeat."""
@@ -65,8 +66,12 @@ class Client:
     def _train(self, round_number: int, weights: Floats) -> Floats:
         settings = self.settings
         model = network(settings, self._features.shape[1], weights)
-        if settings.dp_sgd:
-            privacy.dp_sgd(settings, model, self._features, self._labels)
+        if settings.dp_sgd and self.guarantee:
+            # Built on first use, so that a client forked before then draws all of its own noise.
+            self._dp_sgd = self._dp_sgd or privacy.DpSgd(
+                settings, settings.dp_sgd, self.guarantee.noise, self._features, self._labels
+            )
+            self._dp_sgd.train(model)
             return flatten(model)
         training = epochs(settings, model, self._features, self._labels, [*self._seed, round_number])
         *_, trained = islice(training, settings.local_epochs)

@@ -47,9 +47,7 @@ def epochs(
 ) -> Iterator[Floats]:
     """Train without noise for as long as the caller asks, giving the weights after each epoch."""
     random = np.random.default_rng(seed)
-    adam = torch.optim.Adam(
-        model.parameters(), settings.learning_rate, (settings.momentum, 0.999), fused=True
-    )
+    adam = torch.optim.Adam(model.parameters(), settings.learning_rate, (settings.momentum, 0.999), fused=True)
     while True:
         for batch in torch.from_numpy(random.permutation(len(labels))).split(settings.batch_size):
             adam.zero_grad()

@@ -6,6 +6,7 @@ to guess (torch's keeps 32 bits of its seed), or to copy into a forked client.
 
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -18,6 +19,7 @@ from opacus.accountants.utils import get_noise_multiplier
 from opacus.optimizers import DPOptimizerFastGradientClipping
 from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
 from scipy import special, stats
+from torch import nn
 
 from detector.federated.preprocessing import Floats
 from detector.federated.settings import Federation, Privacy
@@ -36,9 +38,7 @@ class Guarantee:
     """Noisy rounds or steps that the total covers."""
 
     def __str__(self) -> str:
-        return (
-            f"{self.mechanism} protects {self.unit}: total epsilon {self.epsilon:.3g}, delta {self.delta:g}"
-        )
+        return f"{self.mechanism} protects {self.unit}: total epsilon {self.epsilon:.3g}, delta {self.delta:g}"
 
 
 def guarantee(settings: Federation) -> Guarantee | None:
@@ -50,9 +50,13 @@ def guarantee(settings: Federation) -> Guarantee | None:
         # Two clipped updates can point opposite ways, so the sensitivity is twice the clip.
         scale = 2 * privacy.update_clip * settings.rounds / privacy.epsilon
         return Guarantee("laplace", "one client's records", privacy.epsilon, 0.0, scale, settings.rounds)
-    steps = settings.rounds * round(settings.local_epochs / privacy.sample_rate)
+    steps = (settings.rounds + 1) * _round_steps(settings, privacy)  # the centre costs as much as a round
     noise, epsilon = _calibrate(privacy.epsilon, privacy.delta, privacy.sample_rate, steps)
     return Guarantee("dp_sgd", "one record", epsilon, privacy.delta, noise, steps)
+
+
+def _round_steps(settings: Federation, privacy: Privacy) -> int:
+    return round(settings.local_epochs / privacy.sample_rate)
 
 
 @cache
@@ -81,6 +85,10 @@ def _uniform(count: int) -> NDArray[np.float64]:
     return ((np.frombuffer(os.urandom(8 * count), np.uint64) >> 12) + 0.5) / 2**52
 
 
+def _gaussian(like: torch.Tensor, deviation: float) -> torch.Tensor:
+    return torch.from_numpy(special.ndtri(_uniform(like.numel())) * deviation).view_as(like)
+
+
 def laplace(before: Floats, after: Floats, privacy: Privacy, promise: Guarantee) -> Floats:
     """`after`, with its change from `before` clipped and then noised."""
     # Training that diverged must not show through the noise as a NaN.
@@ -93,32 +101,56 @@ def laplace(before: Floats, after: Floats, privacy: Privacy, promise: Guarantee)
 class _EntropyOptimizer(DPOptimizerFastGradientClipping):
     def add_noise(self) -> None:
         for weights in self.params:
-            noise = special.ndtri(_uniform(weights.numel())) * self.noise_multiplier * self.max_grad_norm
-            weights.grad = (weights.summed_grad + torch.from_numpy(noise).view_as(weights)).float()
+            noise = _gaussian(weights, self.noise_multiplier * self.max_grad_norm)
+            weights.grad = (weights.summed_grad + noise).float()
 
 
-def dp_sgd(
-    settings: Federation, model: torch.nn.Module, features: torch.Tensor, labels: torch.Tensor
-) -> None:
-    """Train `model` for one round's share of the steps that the guarantee covers."""
-    privacy, promise = settings.dp_sgd, guarantee(settings)
-    assert privacy and promise
-    clip = privacy.gradient_clip
-    clipped = GradSampleModuleFastGradientClipping(model, max_grad_norm=clip, loss_reduction="sum")
-    # Divide by the expected batch, since the actual one's size is private.
-    step_size = privacy.learning_rate / (privacy.sample_rate * len(labels))
-    optimizer = _EntropyOptimizer(
-        torch.optim.SGD(model.parameters(), step_size, settings.momentum),
-        noise_multiplier=promise.noise,
-        max_grad_norm=clip,
-        expected_batch_size=None,
-        loss_reduction="sum",
-    )
-    loss = DPLossFastGradientClipping(clipped, optimizer, torch.nn.BCEWithLogitsLoss(reduction="sum"), "sum")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Full backward hook")  # the features need no gradient
-        for _ in range(promise.releases // settings.rounds):
-            batch = torch.from_numpy(np.flatnonzero(_uniform(len(labels)) < privacy.sample_rate))
-            optimizer.zero_grad()
-            loss(clipped(features.index_select(0, batch)), labels[batch]).backward()
-            optimizer.step()
+class DpSgd:
+    """One client's training, in which every look at the records is one step that the guarantee counts."""
+
+    def __init__(
+        self, settings: Federation, privacy: Privacy, noise: float, features: torch.Tensor, labels: torch.Tensor
+    ) -> None:
+        self._privacy, self._noise, self._momentum = privacy, noise, settings.momentum
+        self._steps, self._labels = _round_steps(settings, privacy), labels
+        self._expected_batch = privacy.sample_rate * len(labels)  # an actual batch's size is private
+        # What all records share would fill each gradient's clip and say nothing about the label.
+        self.centre = self._noisy_mean(features)
+        self._features = features - self.centre
+
+    def _batches(self) -> Iterator[torch.Tensor]:
+        for _ in range(self._steps):
+            yield torch.from_numpy(np.flatnonzero(_uniform(len(self._labels)) < self._privacy.sample_rate))
+
+    def _noisy_mean(self, features: torch.Tensor) -> torch.Tensor:
+        inputs = features.shape[1]
+        clip = inputs**0.5 / 4  # the length of a typical row of encoded magnitudes
+        clipped = features * (clip / features.norm(dim=1, keepdim=True).clamp(min=clip))
+        sums = [clipped[batch].sum(0) + _gaussian(clipped[0], self._noise * clip) for batch in self._batches()]
+        mean = torch.stack(sums).mean(0) / self._expected_batch
+        # With few records the estimate is mostly noise, so shrink it by the noise's share of its length.
+        error = inputs * (self._noise * clip / self._expected_batch) ** 2 / self._steps
+        return (mean * (1 - error / mean.square().sum()).clamp(min=0)).float()
+
+    def train(self, model: nn.Sequential) -> None:
+        """One round. The model comes and goes as a function of the uncentred features."""
+        clip = self._privacy.gradient_clip
+        step_size = self._privacy.learning_rate / self._expected_batch
+        matrix, bias = (weights.data for weights in model[0].parameters())
+        bias += matrix @ self.centre
+        clipped = GradSampleModuleFastGradientClipping(model, max_grad_norm=clip, loss_reduction="sum")
+        optimizer = _EntropyOptimizer(
+            torch.optim.SGD(model.parameters(), step_size, self._momentum),
+            noise_multiplier=self._noise,
+            max_grad_norm=clip,
+            expected_batch_size=None,
+            loss_reduction="sum",
+        )
+        loss = DPLossFastGradientClipping(clipped, optimizer, nn.BCEWithLogitsLoss(reduction="sum"), "sum")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Full backward hook")  # the features need no gradient
+            for batch in self._batches():
+                optimizer.zero_grad()
+                loss(clipped(self._features.index_select(0, batch)), self._labels[batch]).backward()
+                optimizer.step()
+        bias -= matrix @ self.centre

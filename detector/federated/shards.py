@@ -7,9 +7,7 @@ from detector.federated.settings import Federation
 from notation import InputError
 
 
-def split(
-    settings: Federation, labels: NDArray, seed: int, hosts: NDArray | None = None
-) -> list[NDArray[np.intp]]:
+def split(settings: Federation, labels: NDArray, seed: int, hosts: NDArray | None = None) -> list[NDArray[np.intp]]:
     """Row numbers for each client: every row once, no client empty. `by_host` is in sorted host order."""
     if settings.partition == "by_host":
         if hosts is None or len(hosts) != len(labels):

@@ -1,0 +1,1 @@
+"""The published studies, each run by one command."""
