@@ -20,7 +20,7 @@ def magnitudes(values: ArrayLike, unit: ArrayLike, top: ArrayLike, waves: int = 
     hidden layers can respond to a band of values. Zero, missing and negative amounts all encode as zeros.
     """
     amounts = np.clip(np.nan_to_num(np.asarray(values, np.float64)), 0, top)
-    place = (np.log1p(amounts / unit) / np.log1p(np.divide(top, unit))).astype(np.float32)
+    place = (np.log1p(np.divide(amounts, unit)) / np.log1p(np.divide(top, unit))).astype(np.float32)
     frequencies = (np.pi * (np.arange(waves) + 0.5)).astype(np.float32)
     encoded = np.sin(place[:, :, None] * frequencies) / np.float32(np.sqrt(waves))
     return encoded.reshape(len(place), place.shape[1] * waves)
