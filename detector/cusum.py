@@ -6,6 +6,7 @@ distrust of slow changes are tuned on the training data, for time to detect at t
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ from detector.window import COUNTS, FEATURES
 
 _VOLUME = [FEATURES.index("flows_in"), FEATURES.index("flows_out")]
 _UNLABELLED = ("packets_in", "opened", "unfinished", "unanswered", "ports")  # watched when no attack is known
+# Counts of what is open carry over from window to window, and a sum would take them for fresh evidence.
+_FEATURE_SETS = [[n for n, name in enumerate(COUNTS) if name not in out] for out in ((), ("unfinished", "lingering"))]
 _SLOW_WINDOWS = 20
 _DISTRUSTS, _DRIFTS, _CEILINGS = (0, 10, 100), (0.15, 0.25, 0.4, 0.6, 0.9, 1.4, 2.2), (3, 5, 8, 12, 18, 30)
 
@@ -33,15 +36,16 @@ class Cusum(Detector):
             return
         shifts = np.array([_shift(course.train, kind) for kind in np.unique(label[label > 0])]).T
         fast, slow = np.cov(benign.T) + 1e-4 * np.diag(scale**2), _slow_covariance(course.train)
-        trials = []
-        for distrust in _DISTRUSTS:
-            weights = np.linalg.solve(fast + distrust * slow, shifts)
+        trials: list[tuple[float, int, float, float, np.ndarray]] = []
+        for distrust, used in itertools.product(_DISTRUSTS, _FEATURE_SETS):
+            weights = np.zeros_like(shifts)
+            weights[used] = np.linalg.solve((fast + distrust * slow)[np.ix_(used, used)], shifts[used])
             self._aim(weights, benign)
             surprises = [self._surprise_of(episode) for episode in course.train]
             for drift, ceiling in itertools.product(_DRIFTS, _CEILINGS):
                 scores = [_accumulate(z, np.zeros((len(z), z.shape[2])), drift, ceiling) for z in surprises]
                 trials.append((course.judge(scores), len(trials), drift, ceiling, weights))
-                course.progress(len(trials) / (len(_DISTRUSTS) * len(_DRIFTS) * len(_CEILINGS)))
+                course.progress(len(trials) / math.prod(map(len, (_DISTRUSTS, _FEATURE_SETS, _DRIFTS, _CEILINGS))))
         _, _, self._drift, self._ceiling, weights = min(trials)
         self._aim(weights, benign)
 

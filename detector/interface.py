@@ -95,6 +95,6 @@ def score_episode(detector: Detector, episode: Episode) -> np.ndarray:
     scores = np.empty(episode.label.shape, np.float32)
     for rows in episode.subnets():
         names = [episode.names[row] for row in rows]
-        heard = np.broadcast_to(True, (len(rows), scores.shape[1], len(rows)))
+        heard = np.broadcast_to(True, (len(rows), episode.label.shape[1], len(rows)))
         scores[rows] = score_subnet(detector, names, episode.windows[rows], heard, detector.start(names))
     return scores

@@ -21,7 +21,9 @@ class AnyFlow(Detector):
     threshold = 0.5
 
     def fit(self, course: Course) -> None:
-        self._victims = {e.names[row] for e in course.train for row in np.flatnonzero((e.label > 0).any(axis=1))}
+        self._victims = {
+            name for e in course.train for name, row in zip(e.names, e.label, strict=True) if row.max() > 0
+        }
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         return np.array([[name in self._victims or not self._victims] for name in names])

@@ -6,8 +6,9 @@ from pathlib import Path
 # sudo resets PATH, and so tends to start a Python that lacks the libraries.
 if missing := [name for name in ("typer", "pydantic", "numba", "polars", "tianshou") if not find_spec(name)]:
     own = Path(__file__).resolve().parents[1] / ".venv"
-    if (own / "bin" / "python").exists() and Path(sys.prefix).resolve() != own.resolve():
-        os.execv(own / "bin" / "python", [own / "bin" / "python", "-m", "testbed", *sys.argv[1:]])
+    python = str(own / "bin" / "python")
+    if Path(python).exists() and Path(sys.prefix).resolve() != own.resolve():
+        os.execv(python, [python, "-m", "testbed", *sys.argv[1:]])
     sys.exit(f"error: {sys.executable} has no {missing[0]}; run scripts/setup, or name the Python that has testbed")
 
 from testbed.cli import main

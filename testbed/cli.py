@@ -20,6 +20,7 @@ app = typer.Typer(
 ScenarioPath = Annotated[Path, typer.Argument(metavar="SCENARIO", help="A YAML file, or a shipped name such as dos.")]
 Changes = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key. Repeatable.")]
 Data = Annotated[list[Path] | None, typer.Option("--data", metavar="FILE", help="A flow file or capture. Repeatable.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="An empty folder. By default a new one under runs/.")]
 
 
@@ -39,19 +40,15 @@ def run(
     sudo testbed run dos --set attacks.flood.rate=20/s
     testbed run behind-nat --engine simulate --set duration=2h
     """
-    from testbed.closing import show_run
-    from testbed.folder import claim
+    from testbed.closing import show_run, show_study
     from testbed.scenario import open_scenario
-    from testbed.site import open_site
+    from testbed.study import run_document
     from testbed.view import console, watching
 
     written = open_scenario(scenario, changes or (), data or ())
-    site = open_site(written)
-    with claim(out, site.scenario.name) as folder, watching() as view, written.locating():
-        from testbed.run import run_site
-
-        metrics = run_site(site, engine, folder, view)
-    show_run(metrics)
+    with watching() as view:
+        folder, metrics = run_document(written, engine, out, view)
+    (show_study if "cells" in metrics else show_run)(metrics)
     console.print(f"Results: {folder}", soft_wrap=True)
     raise typer.Exit(not metrics["valid"])
 
@@ -66,6 +63,46 @@ def check(scenario: ScenarioPath, changes: Changes = None, data: Data = None) ->
     from testbed.scenario import open_scenario
 
     show_estimates(open_scenario(scenario, changes or (), data or ()))
+
+
+@app.command()
+def score(
+    run: RunFolder,
+    detector: Annotated[list[str], typer.Option(metavar="NAME", help="A built-in, or FILE.py:Class. Repeatable.")],
+    out: Out = None,
+) -> None:
+    """Try other detectors on a finished run's recording.
+
+    testbed score runs/dos-20270102-120000 --detector mine.py:Busy
+    """
+    from testbed.closing import show_detectors
+    from testbed.rescore import rescore
+    from testbed.view import console, watching
+
+    with watching() as view:
+        folder, metrics = rescore(run, detector, out, view)
+    show_detectors(metrics["recorded"] | metrics["detectors"])
+    console.print("\n".join([*metrics["notes"], f"Results: {folder}"]))
+    raise typer.Exit(not metrics["valid"])
+
+
+@app.command()
+def audit(scenario: ScenarioPath, changes: Changes = None, out: Out = None) -> None:
+    """Run controls and leak checks on a scenario, in simulation.
+
+    testbed audit behind-nat
+    """
+    from testbed.audit import run_audit
+    from testbed.scenario import open_scenario
+    from testbed.view import console, watching
+
+    with watching() as view:
+        folder, metrics = run_audit(open_scenario(scenario, changes or ()), out, view)
+    for name, check in metrics["checks"].items():
+        console.print(f"{'pass' if check['passed'] else 'FAIL'}  {name}", style="green" if check["passed"] else "red")
+        console.print("\n".join(f"      {line}" for line in check["findings"]))
+    console.print(f"Results: {folder}", soft_wrap=True)
+    raise typer.Exit(not metrics["valid"])
 
 
 @app.command()

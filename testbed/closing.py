@@ -5,6 +5,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from testbed.models import FIXED_RULE
 from testbed.view import console
 
 COLUMNS = ("detector", "caught", "time to detect", "false alerts", "precision", "recall", "F1", "ROC-AUC")
@@ -44,7 +45,7 @@ def detector_lines(detectors: dict[str, Any]) -> list[str]:
         lines.append(f"False alerts were counted over {observed} free of attacks; 95% intervals per hour: {ranges}.")
     else:
         lines.append("No time was free of attacks, so false alerts could not be counted.")
-    hows = dict.fromkeys(d["calibration"] for d in detectors.values() if d["calibration"] != "a fixed rule")
+    hows = dict.fromkeys(d["calibration"] for d in detectors.values() if d["calibration"] != FIXED_RULE)
     return lines + [f"Thresholds come from {how}." for how in hows]
 
 
@@ -62,11 +63,12 @@ def health_lines(metrics: dict[str, Any]) -> list[str]:
             else "modelled, with no CPU time"
         )
         lines.append(
-            f"Gossip: {gossip['agents']} agents, coverage {gossip['coverage']:.2%}, median hop {hop}, complete in {complete}; {cpu}."
+            f"Gossip: {gossip['agents']} agents, coverage {gossip['coverage']:.2%}, "
+            f"median hop {hop}, complete in {complete}; {cpu}."
         )
     if gossip["slowdown_to_cure"]:
         lines.append(
-            f"This machine's CPU inflates those latencies; --set slowdown={gossip['slowdown_to_cure']} should cure that."
+            f"This machine inflates those latencies; --set slowdown={gossip['slowdown_to_cure']} should cure it."
         )
     for fault in metrics["faults"]:
         recovered = (
@@ -116,3 +118,59 @@ def show_run(metrics: dict[str, Any]) -> None:
         console.print(
             "\n".join([f"INVALID {engine} run:", *(f"- {r}" for r in metrics["invalid_reasons"])]), style="bold red"
         )
+
+
+STUDY_COLUMNS = ("detector", "caught", "time to detect", "false alerts", "against baseline", "verdict")
+
+
+def _with_interval(value: float | None, interval: list[float] | None, form: str, unit: str) -> str:
+    return number(value, form, unit) + (f" ({interval[0]:{form}}-{interval[1]:{form}})" if interval else "")
+
+
+def describe(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in values.items())
+
+
+def study_rows(group: dict[str, Any]) -> list[list[str]]:
+    return [
+        [
+            name,
+            f"{d['caught']}/{d['attacks']}",
+            _with_interval(d["time_to_detect_s"], d["time_to_detect_interval"], ".1f", " s"),
+            _with_interval(d["false_alerts_per_hour"], d["false_alerts_interval"], ".1f", "/h"),
+            _with_interval(d["sooner"], d["sooner_interval"], ".2f", "x"),
+            d["verdict"],
+        ]
+        for name, d in group["detectors"].items()
+    ]
+
+
+def show_study(metrics: dict[str, Any]) -> None:
+    for group in metrics["groups"]:
+        runs = f"{group['runs']} valid {metrics['engine']}d run{'s' * (group['runs'] != 1)}"
+        console.print(f"\n{describe(group['values']) or metrics['scenario']}: {runs}", style="bold")
+        if group["detectors"]:
+            print_table(STUDY_COLUMNS, study_rows(group))
+    console.print("Against baseline: how many times sooner, paired by run. Brackets: 95% intervals.")
+    if len({row["agents"] for row in metrics["scalability"]}) > 1:
+        print_table(SCALE_COLUMNS, scale_rows(metrics["scalability"]))
+        console.print("Published: from the gossip formula and DGI times of Constantinescu (2025), who ran no network.")
+    for cell in metrics["cells"]:
+        if cell["status"] != "valid":
+            reasons = "; ".join(cell["reasons"])
+            console.print(
+                f"{cell['status'].upper()} {cell['folder']} ({describe(cell['values'])}): {reasons}", style="red"
+            )
+
+
+SCALE_COLUMNS = (
+    *("agents", "slow down", "cover", "hop ms", "complete ms", "p99 ms", "CPU share", "GAT ms"),
+    *("publ. gossip ms", "publ. DGI ms"),
+)
+
+
+def scale_rows(rows: list[dict[str, Any]]) -> list[list[str]]:
+    forms = {"agents": "d", "slowdown": "g", "coverage": ".1%", "hop_ms": ".1f", "complete_ms": ".1f"}
+    forms |= {"complete_p99_ms": ".1f", "cpu_share": ".2f", "graph_ms": ".2f"}
+    forms |= {"published_gossip_ms": "g", "published_dgi_ms": "g"}
+    return [[number(row[key], form) for key, form in forms.items()] for row in rows]

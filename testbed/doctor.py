@@ -52,7 +52,7 @@ def examine(hosts: int = 250, shaped: bool = True) -> Iterator[Finding]:
         return
     devices = "ip link add br0 type bridge && ip link add v0 type veth peer name v1 && ip rule add ipproto udp dport 1"
     yield Finding("bridges, veth and routing rules", _works(devices), "sudo modprobe -a bridge veth")
-    nat = "nft 'add table ip t; add chain ip t c { type nat hook prerouting priority 0; }; add rule ip t c dnat to 10.0.0.1'"
+    nat = "nft 'table ip t { chain c { type nat hook prerouting priority 0; dnat to 127.0.0.1; }; }'"
     yield Finding("nftables with NAT", _works(nat), "sudo modprobe -a nf_tables nft_nat nft_chain_nat")
     netem = _works("tc qdisc add dev lo root netem delay 1ms")
     yield Finding("netem", netem, "links use the relay instead; `sudo modprobe sch_netem` may bring it", needed=False)

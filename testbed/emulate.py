@@ -4,14 +4,11 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,34 +19,15 @@ from testbed.live.logs import Log, Logs
 from testbed.models import Model
 from testbed.outcome import DATAGRAM, MASK_BYTES, Outcome
 from testbed.peers import message_width
+from testbed.processes import sealed
 from testbed.simulate import observe
 from testbed.site import Site
+from testbed.syllabus import RUN
 from testbed.view import View
-from testbed.workload import RUN, Dice, Workload
-from topology import seal
+from testbed.workload import Dice, Workload
 
 LATE_S = 0.1  # past the deadline, before a decision counts as having missed it
 _RING_FRAMES = 2048, 1 << 20
-
-
-@contextmanager
-def sealed(module: str, payload: Any, descriptors: Sequence[int] = (), **options: Any) -> Iterator[subprocess.Popen]:
-    """Run a module in a seal of its own. Its argument is the descriptor of the pickled payload."""
-    with tempfile.TemporaryFile() as file:
-        pickle.dump(payload, file)
-        file.flush()
-        program = [sys.executable, "-P", "-m", module, str(file.fileno())]
-        path = os.pathsep.join([str(Path(__file__).parents[1]), *filter(None, sys.path)])
-        one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        environment = os.environ | one_thread | {"PYTHONPATH": path}
-        child = subprocess.Popen(
-            seal.command(program), pass_fds=[file.fileno(), *descriptors], env=environment, **options
-        )
-    with child:
-        try:
-            yield child
-        finally:
-            child.kill()
 
 
 def open_prompt(site: Site) -> int:
@@ -124,6 +102,7 @@ def _follow(child: subprocess.Popen, job: Job, view: View) -> bool:
         if clock and child.stdin:
             child.stdin.close()
             child.wait(30)
+        view.interrupted = True
         return True
     return False
 

@@ -25,9 +25,12 @@ def claim(out: Path | None, name: str, resumes: str | None = None) -> Iterator[P
     try:
         for attempt in count(1):
             folder = out or (stem if attempt == 1 else stem.with_name(f"{stem.name}-{attempt}"))
-            with suppress(FileExistsError if not out else ()):
+            try:
                 folder.mkdir(parents=True, exist_ok=bool(out))
                 break
+            except FileExistsError:  # another run began in the same second
+                if out:
+                    raise
         lock = os.open(folder, os.O_RDONLY)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

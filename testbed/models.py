@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from detector.interface import Detector
 
+FIXED_RULE = "a fixed rule"  # in place of a calibration
 Progress = Callable[[str, float], None]  # a stage, and how much of it is done
 
 
@@ -18,6 +19,7 @@ class Model:
     width: int
     threshold: float
     calibration: str  # how the threshold was found
+    quiet_hours: float = 0.0  # of attack-free data behind it
 
     def load(self) -> Detector:
         detector = pickle.loads(self.stored)

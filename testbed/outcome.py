@@ -35,7 +35,7 @@ class Outcome:
     decided: np.ndarray  # (agents, windows) when; NaN if it did not
     scores: dict[str, np.ndarray]  # by detector: (agents, windows)
     datagrams: np.ndarray
-    packets: dict[str, int]
+    packets: dict[str, Any]
     invalid_reasons: list[str] = field(default_factory=list)
     health: dict[str, Any] = field(default_factory=dict)
     captured: np.ndarray | None = None  # PACKET, as the agents saw them

@@ -30,4 +30,5 @@ def make_exchange(site: Site, agent: int, width: int) -> Exchange:
 
 
 def make_alerts(site: Site, agent: int) -> Alerts:
-    return Alerts(agent, *site.regions[site.subnet[agent]], site.scenario.gossip)
+    region, subnet = site.regions[int(site.subnet[agent])]
+    return Alerts(agent, region, subnet, site.scenario.gossip)

@@ -58,14 +58,9 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         schema_overrides={"nat": pl.String},
     ).write_parquet(folder / "nodes.parquet")
 
-    agents, windows = outcome.decided.shape
-    cells = {
-        "host": pl.Series(site.names).gather(np.repeat(np.arange(agents), windows)),
-        "window": np.tile(np.arange(windows), agents),
-    }
     pl.DataFrame(
         {
-            **cells,
+            **_cells(site, outcome.decided.shape[1]),
             "label": np.sign(truth.label).ravel(),
             "decided_s": outcome.decided.ravel(),
             "heard": _octets(outcome.heard.ravel()),
@@ -73,13 +68,7 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         },
         nan_to_null=True,
     ).write_parquet(folder / "windows.parquet")
-    pl.concat(
-        pl.DataFrame({**cells, "score": scores.ravel(), "alert": scores.ravel() > model.threshold}, nan_to_null=True)
-        .select(pl.lit(model.name).alias("detector"), pl.all())
-        .filter(np.repeat(site.placement[model.name], windows))
-        for model in models
-        for scores in [outcome.scores[model.name]]
-    ).write_parquet(folder / "scores.parquet")
+    score_table(site, models, outcome.scores).write_parquet(folder / "scores.parquet")
     _table(workload.flows).with_columns(public=workload.public).write_parquet(folder / "flows.parquet")
     _table(outcome.datagrams).write_parquet(folder / "gossip.parquet")
     if workload.script is not None:
@@ -90,6 +79,26 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
             _table(outcome.captured[first : first + _PACKETS_PER_FILE]).write_parquet(
                 folder / "packets" / f"{number:04}.parquet"
             )
+
+
+def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarray]) -> pl.DataFrame:
+    tables = []
+    for model in models:
+        windows, score = scores[model.name].shape[1], scores[model.name].ravel()
+        table = pl.DataFrame(
+            {**_cells(site, windows), "score": score, "alert": score > model.threshold}, nan_to_null=True
+        )
+        tables.append(
+            table.select(pl.lit(model.name).alias("detector"), pl.all()).filter(
+                site.placement[model.name].repeat(windows)
+            )
+        )
+    return pl.concat(tables)
+
+
+def _cells(site: Site, windows: int) -> dict[str, Any]:
+    agent, window = np.divmod(np.arange(len(site.agents) * windows), windows)
+    return {"host": pl.Series(site.names).gather(agent), "window": window}
 
 
 def _table(rows: np.ndarray) -> pl.DataFrame:

@@ -1,19 +1,18 @@
 """One run, from a checked scenario to a folder of results."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from testbed import recording, scoring
 from testbed.folder import publishing, write_json
 from testbed.latency import measure_faults, measure_gossip
+from testbed.scenario import Engine
 from testbed.simulate import simulate
 from testbed.site import Site
 from testbed.training import prepare
 from testbed.truth import find_truth
 from testbed.view import View
 from testbed.workload import plan_run
-
-Engine = Literal["emulate", "simulate"]
 
 
 def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
@@ -44,18 +43,7 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         "invalid_reasons": outcome.invalid_reasons,
         "notes": notes,
         "packets": outcome.packets,
-        "detectors": {
-            model.name: {"calibration": model.calibration}
-            | scoring.measure(
-                outcome.scores[model.name],
-                model.threshold,
-                outcome.decided,
-                truth,
-                site.names,
-                site.placement[model.name],
-            )
-            for model in models
-        },
+        "detectors": scoring.measure_all(site, models, outcome.scores, outcome.decided, truth),
         "gossip": measure_gossip(site, outcome),
         "faults": measure_faults(site, outcome),
         "health": outcome.health,

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError
 
@@ -18,6 +18,7 @@ from testbed.faults import Fault
 from topology.settings import Topology
 from traffic.settings import Replay, Stream
 
+Engine = Literal["emulate", "simulate"]
 MAX_CELLS = 10_000
 _TAGS = ("<stream>", "<replay>")
 
@@ -93,11 +94,11 @@ def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
         if len({repr(value) for value in values}) < len(values):
             raise written.error(("sweep", key), "a value is listed twice, which would count one run as two")
     base, result = written.changed("sweep", None, written.place(("sweep",))), []
-    for values in itertools.product(*sweep.values()):
+    for combination in itertools.product(*sweep.values()):
         cell = base
-        for key, value in zip(sweep, values, strict=True):
+        for key, value in zip(sweep, combination, strict=True):
             cell = cell.changed(key, value, written.place(("sweep", key)))
-        result.append((dict(zip(sweep, values, strict=True)), cell))
+        result.append((dict(zip(sweep, combination, strict=True)), cell))
     return result
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaincinv
 
+from testbed.models import Model
+from testbed.site import Site
 from testbed.truth import Truth
 
 INCIDENT_S = 30.0  # one false incident covers this long
@@ -25,7 +27,7 @@ def count_incidents(alerting: np.ndarray, window: float) -> int:
     return count
 
 
-def rate_interval(count: int, hours: float) -> list[float] | None:
+def rate_interval(count: float, hours: float) -> list[float] | None:
     """The exact 95% Poisson interval."""
     if not hours:
         return None
@@ -100,6 +102,16 @@ def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -
     return float(np.exp(np.mean(np.log(np.array(seconds) + truths[0].window)))) if seconds else 0.0
 
 
+def measure_all(
+    site: Site, models: Sequence[Model], scores: dict[str, np.ndarray], decided: np.ndarray, truth: Truth
+) -> dict[str, Any]:
+    return {
+        model.name: measure(scores[model.name], model.threshold, decided, truth, site.names, site.placement[model.name])
+        | {"calibration": model.calibration}
+        for model in models
+    }
+
+
 def measure(
     scores: np.ndarray, threshold: float, decided: np.ndarray, truth: Truth, names: Sequence[str], placed: np.ndarray
 ) -> dict[str, Any]:
@@ -134,8 +146,10 @@ def measure(
             }
             for a, (hit, seconds) in zip(truth.attacks, caught, strict=True)
         ],
-        "any_host": _decisions(alerts.any(axis=0)[union_known], union[union_known]),
-        "per_host": {names[a]: _decisions(alerts[a, known[a]], attacked[a, known[a]]) for a in np.flatnonzero(placed)},
+        "any_host": _decisions(alerts[:, union_known].sum(axis=0) > 0, union[union_known]),
+        "per_host": {
+            names[a]: _decisions(alerts[a, known[a]], attacked[a, known[a]]) for a in np.flatnonzero(placed).tolist()
+        },
     }
 
 

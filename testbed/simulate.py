@@ -18,7 +18,8 @@ from testbed.models import Model, Progress
 from testbed.outcome import DATAGRAM, MASK_BYTES, Outcome, from_masks, to_mask
 from testbed.peers import make_alerts, make_exchange, message_width
 from testbed.site import Site
-from testbed.workload import RUN, Dice, Workload
+from testbed.syllabus import RUN
+from testbed.workload import Dice, Workload
 from topology.transit import Courier, Transit
 from traffic.flows import PLANNED
 from traffic.meter import Meter

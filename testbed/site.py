@@ -34,6 +34,10 @@ class Route:
     def flows_per_s(self) -> float:
         return self.stream.flows_per_s(len(self.targets))
 
+    @property
+    def packets_per_s(self) -> float:
+        return self.flows_per_s * KINDS[self.stream.kind].packets
+
     def duty(self, duration: float) -> float:
         """The share of that time for which it is on."""
         left = max(duration - (self.stream.at or 0), 0)
@@ -105,10 +109,15 @@ class Site:
 
     def estimate(self) -> tuple[float, float]:
         """About how many flows and packets the run has."""
-        flows = {r.name: r.flows_per_s * r.duty(self.duration) * self.duration for r in self.benign + self.attacks}
-        packets = sum(flows[r.name] * KINDS[r.stream.kind].packets for r in self.benign + self.attacks)
-        recorded = self.playlist.count(self.playlist.test, self.duration) if self.playlist else (0, 0)
-        return sum(flows.values()) + recorded[0], packets + recorded[1]
+        flows, packets = map(float, self.recorded())
+        for route in self.benign + self.attacks:
+            seconds = route.duty(self.duration) * self.duration
+            flows, packets = flows + seconds * route.flows_per_s, packets + seconds * route.packets_per_s
+        return flows, packets
+
+    def recorded(self) -> tuple[int, int]:
+        """How many flows and packets the run replays."""
+        return self.playlist.count(self.playlist.test, self.duration) if self.playlist else (0, 0)
 
 
 def open_site(written: Document) -> Site:

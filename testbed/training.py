@@ -16,23 +16,22 @@ import numpy as np
 from detector.interface import Course, Detector, Episode, score_episode
 from detector.plugin import Plugin
 from detector.settings import Choice
-from notation import RunError, SettingError
-from testbed import cache, scoring
-from testbed.models import Model, Progress, use_one_thread
-from testbed.scenario import open_scenario, validate
+from notation import RunError
+from testbed import cache, faults, scoring
+from testbed.models import FIXED_RULE, Model, Progress, use_one_thread
 from testbed.simulate import observe
-from testbed.site import Site, make_site
+from testbed.site import Site
+from testbed.syllabus import TRAIN, VALIDATE, episode_shape, training_site
 from testbed.truth import Truth, find_truth
-from testbed.variation import episode_shape, make_episode
-from testbed.workload import TRAIN, VALIDATE, Dice
+from testbed.variation import make_episode
+from testbed.workload import Dice
 
 _DATA_CODE = (
     *(f"topology/{name}.py" for name in ("plan", "lanes", "transit")),
     *(f"traffic/{name}.py" for name in ("flows", "kinds", "generate", "schedule", "meter")),
     *(f"detector/{name}.py" for name in ("window", "features")),
-    *(f"testbed/{name}.py" for name in ("variation", "workload", "truth")),
+    *(f"testbed/{name}.py" for name in ("syllabus", "variation", "workload", "truth")),
 )
-_FIXED = "a fixed rule"
 _MODEL_CODE = ("detector/*.py", "testbed/scoring.py", "testbed/training.py", "testbed/models.py")
 
 
@@ -78,7 +77,7 @@ class Lessons:
         return list(full)
 
     def _simulate(self) -> list[tuple[np.ndarray, Truth]]:
-        site = replace(self.site, timeline=[self.site.plan.conditions()])
+        site = replace(self.site, timeline=faults.timeline([], self.site.plan))
         stage = f"Simulating {'training' if self.purpose == TRAIN else 'calibration'} traffic"
 
         def episode(number: int) -> tuple[np.ndarray, Truth]:
@@ -111,26 +110,13 @@ def prepare(site: Site, progress: Progress) -> tuple[list[Model], list[str]]:
             notes.append(f"{choice.label} is left out: the part of the recording for learning has no labelled attack.")
         else:
             models.append(_model(choice, train, validation, calibration))
-    if notes and not any(model.calibration != _FIXED for model in models):
+    if notes and not any(model.calibration != FIXED_RULE for model in models):
         label_free = [Choice(use="cusum"), Choice(use="autoencoder")]
         for placement in (site.placement, school.placement):
             placement |= dict.fromkeys((choice.label for choice in label_free), next(iter(placement.values())))
         models += [_model(choice, train, validation, calibration) for choice in label_free]
         notes.append("cusum and autoencoder, which need no labels, run instead.")
     return models, notes
-
-
-def training_site(site: Site) -> Site:
-    detectors = site.scenario.detectors
-    if not detectors.training.scenario:
-        return site
-    written = open_scenario(detectors.training.scenario)
-    other = validate(written)
-    if other.detectors.training.scenario not in (None, detectors.training.scenario):
-        raise SettingError("detectors.training.scenario", "that scenario learns from yet another; name that one here")
-    same = detectors.model_copy(update={"hosts": other.detectors.hosts})
-    with written.locating():
-        return make_site(other.model_copy(update={"detectors": same, "gossip": site.scenario.gossip}))
 
 
 def _has_attacks(train: Lessons) -> bool:
@@ -170,7 +156,7 @@ def _model(choice: Choice, train: Lessons, validation: Lessons, calibration: Les
             raise RunError(f"{choice.use}: each host needs a copy, but {error}; keep only data on `self`") from None
 
     def calibrate(stored: Callable[[], bytes]) -> Model:
-        model = Model(choice.label, stored(), key, 0, 0.0, _FIXED)
+        model = Model(choice.label, stored(), key, 0, 0.0, FIXED_RULE)
         detector, here = model.load(), calibration.site.placement[choice.label]
         if detector.threshold is not None:
             return replace(model, width=detector.width, threshold=detector.threshold)
@@ -179,7 +165,8 @@ def _model(choice: Choice, train: Lessons, validation: Lessons, calibration: Les
             scores.append(score_episode(detector, episode))
             calibration.progress(f"Calibrating {choice.label}", len(scores) / len(episodes))
         threshold, how = scoring.calibrate(calibration.spread(scores, here), calibration.truths, settings.false_alerts)
-        return replace(model, width=detector.width, threshold=threshold, calibration=how)
+        hours = sum(int(truth.quiet().sum()) * truth.window for truth in calibration.truths) / 3600
+        return replace(model, width=detector.width, threshold=threshold, calibration=how, quiet_hours=hours)
 
     if not choice.entry:  # a user's class may read files or import modules that no hash here would cover
         return calibrate(fit)

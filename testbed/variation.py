@@ -8,68 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from notation import SettingError
 from testbed.site import Route, Site
-from testbed.workload import TRAIN, Burst, Dice, Workload, build
-from traffic.kinds import ATTACKS, KINDS
-
-EPISODE_WINDOWS = 400
-TRAIN_WINDOWS, TRAIN_HOST_WINDOWS = 32_000, 400_000
-CALIBRATION_ALERTS = 20, 4  # budgeted alerts' worth of attack-free time: wanted, and the least on a large site
-PACKETS = 100e6  # for each purpose, as far as the figures above allow
-MOST_PACKETS, MOST_HOST_WINDOWS = 3e9, 30e6
-_QUIET_SHARE = 0.75  # of a validation episode
-
-
-def episode_shape(site: Site, purpose: int) -> tuple[int, int]:
-    """How many episodes, and how many windows in each."""
-    if playlist := site.playlist:
-        windows = round(
-            (playlist.validation if purpose == TRAIN else playlist.test - playlist.validation) / site.window
-        )
-        # Under generated attacks the same background can be learnt from more than once.
-        repeats = min(16, math.ceil(TRAIN_WINDOWS / windows)) if site.attacks and purpose == TRAIN else 1
-        return repeats, windows
-    affordable = PACKETS / packets_per_window(site)
-    if purpose == TRAIN:
-        windows = max(min(TRAIN_WINDOWS, TRAIN_HOST_WINDOWS / len(site.agents), affordable), EPISODE_WINDOWS)
-    else:
-        wanted, least = (
-            n / site.scenario.detectors.false_alerts / site.window / _QUIET_SHARE for n in CALIBRATION_ALERTS
-        )
-        windows = max(min(wanted, affordable, 4 * TRAIN_HOST_WINDOWS / len(site.agents)), least, EPISODE_WINDOWS)
-    if windows * packets_per_window(site) > MOST_PACKETS or windows * len(site.agents) > MOST_HOST_WINDOWS:
-        hours = windows * site.window / 3600
-        problem = f"calibrating to it would take {hours:,.0f} simulated hours of this traffic, which is over the limit"
-        raise SettingError("detectors.false_alerts", f"{problem}; allow more false alerts, or lower the rates")
-    return math.ceil(windows / EPISODE_WINDOWS), EPISODE_WINDOWS
-
-
-def packets_per_window(site: Site) -> float:
-    def rate(route: Route) -> float:
-        return route.flows_per_s * KINDS[route.stream.kind].packets
-
-    benign = sum(rate(route) * route.duty(86400) for route in site.benign)
-    return site.window * (1.2 * benign + 0.3 * max(map(rate, repertoire(site)), default=0))
-
-
-def repertoire(site: Site) -> list[Route]:
-    """The attacks to learn from. A scenario that has none is taught every kind, along its first stream."""
-    if site.attacks or site.playlist:
-        return site.attacks
-    route = site.benign[0]
-    plain = {
-        "rate": route.flows_per_s / 4,
-        "rate_per_target": None,
-        "length": None,
-        "swing": 0,
-        "abandon": 0,
-        "port": None,
-    }
-    return [
-        replace(route, name=f"attacks.{kind}", stream=route.stream.model_copy(update=plain | {"kind": kind}))
-        for kind in ATTACKS
-    ]
+from testbed.syllabus import TRAIN, episode_shape, repertoire
+from testbed.workload import Burst, Dice, Workload, build
 
 
 def make_episode(site: Site, purpose: int, number: int) -> Workload:
@@ -88,7 +29,8 @@ def make_episode(site: Site, purpose: int, number: int) -> Workload:
     start = rng.uniform(0, sum(rest) / 2) * window
     while attacks and start < duration:
         route = attacks[rng.integers(len(attacks))]
-        length = np.clip(route.stream.length or np.inf, 8 * window, 25 * window) * _between(rng, 0.6, 1.6)
+        # Exponential, so that how long an attack has lasted says nothing of when it will end.
+        length = (5 + rng.exponential(np.clip((route.stream.length or np.inf) / window - 5, 5, 25))) * window
         bursts.append(Burst(_vary(site, route, rng), (start, length), True))
         start += length + rng.uniform(*rest) * window
     recorded_from = site.playlist.validation if site.playlist and purpose != TRAIN else 0.0

@@ -26,6 +26,8 @@ _HOSTS_SHOWN, _ALERTS_SHOWN, _LINE_EVERY_S = 10, 4, 10.0
 class View:
     """Takes note of a run's course, and shows nothing."""
 
+    interrupted = False  # the user stopped a run, whose results so far were kept
+
     def __init__(self) -> None:
         self._stage, self._fraction, self._since = "", 1.0, time.monotonic()
         self._site: Site | None = None
@@ -55,8 +57,11 @@ class View:
             self._alert(f"{(window + 1) * self._site.window:6g} s  ALERT {self._names[detector]} on {where}")
         self.progress("Running", now / self._site.duration)
 
+    def say(self, line: str) -> None:
+        """A line that stays on the screen."""
+
     def _alert(self, line: str) -> None:
-        pass
+        self.say(line)
 
     def _status(self) -> str:
         if self._stage == "Running" and self._site:
@@ -74,7 +79,7 @@ class Lines(View):
             self._printed = time.monotonic()
             print(stage if new else f"{stage}: {self._status()}", flush=True)
 
-    def _alert(self, line: str) -> None:
+    def say(self, line: str) -> None:
         print(line, flush=True)
 
 
@@ -82,6 +87,9 @@ class Board(View):
     def __init__(self) -> None:
         super().__init__()
         self._alerts: deque[str] = deque(maxlen=_ALERTS_SHOWN)
+
+    def say(self, line: str) -> None:
+        console.print(line, soft_wrap=True)
 
     def _alert(self, line: str) -> None:
         self._alerts.append(line)

@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 
 from testbed.site import Route, Site
+from testbed.syllabus import RUN
 from topology import lanes
 from topology.plan import Plan
 from topology.transit import JOURNEY
@@ -16,7 +17,6 @@ from traffic.generate import generate, spans
 from traffic.kinds import KINDS
 from traffic.schedule import Schedule
 
-RUN, TRAIN, VALIDATE = range(3)  # purposes, which never share a random stream
 _ANSWER_S = 0.001  # a host takes this long to answer
 
 

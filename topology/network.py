@@ -48,7 +48,8 @@ class _Node(Host):
         super().startShell("-d")  # -c would close every possible descriptor, one call each
 
     def _popen(self, cmd: list[str], **params: Any) -> subprocess.Popen:
-        return subprocess.Popen(cmd, **params | {"close_fds": True})
+        params["close_fds"] = True
+        return subprocess.Popen(cmd, **params)
 
 
 class _MadeIntf(Intf):
@@ -97,7 +98,7 @@ class Network:
             self._nft(name, rules.live_balancer(plan, balancer))
         if self._taps:
             self.relay = Relay(
-                [tap for link in self._shaped for tap in self._taps[link]], plan.links[self._shaped], seed
+                [tap for link in sorted(self._taps) for tap in self._taps[link]], plan.links[self._shaped], seed
             )
         self.apply(plan.conditions())
         self.mininet.built = True

@@ -92,7 +92,7 @@ def _relay(poll: int, taps: np.ndarray, links: np.ndarray, tallies: np.ndarray, 
     behind = np.zeros(len(taps))  # since when a tap has had frames left unread
     ready, clock = np.zeros((len(taps), stride), np.int32), np.zeros(2, np.int64)
     waiting = np.array([poll, 1], np.int32)  # struct pollfd for POLLIN, little-endian
-    held = [(0.0, 0, 0, 0, 0.0) for _ in range(0)]  # due, slot, size, tap, time lost before it was read
+    held: list = [(0.0, 0, 0, 0, 0.0) for _ in range(0)]  # due, slot, size, tap, time lost before it was read
     while poll >= 0:
         for event in range(_epoll_wait(poll, ready.ctypes.data, len(taps), 0)):
             direction = direction_of[ready[event, stride - 2]]

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from topology.plan import LINK, Conditions, Plan
+from topology.plan import Conditions, Plan
 
 LOST, FULL = -1.0, -2.0
 ETHERNET = 14  # header bytes that count against a link's rate
-_Link = namedtuple("_Link", LINK.names)  # type: ignore[misc]  # far quicker than a NumPy record in plain Python
+_Link = namedtuple("_Link", "delay jitter loss rate queue")  # far quicker than a NumPy record in plain Python
 
 # A packet under way. `balancer` is the node that it passes, or -1; `hop` counts the stages behind it.
 JOURNEY = np.dtype(
@@ -186,7 +186,7 @@ def _carry(
                 due, which, times[size] = times[size], rows[size], np.inf
             place, child = 0, 1
             while child < size:
-                child += np.int64(times[child + 1] < times[child])
+                child += int(times[child + 1] < times[child])
                 if times[child] >= due:
                     break
                 times[place], rows[place], place, child = times[child], rows[child], child, 2 * child + 1

@@ -27,16 +27,19 @@ def always(value: float) -> Draw:
     return lambda rng, count: value
 
 
+_NOTHING = always(0)
+
+
 @dataclass(frozen=True)
 class Kind:
     proto: int
     port: int | None  # None: another low port for each flow
     packets: float  # about how many a flow has, for estimates
     states: dict[int, float] | None = None  # how TCP flows end, with their shares
-    seconds: Draw = always(0)
+    seconds: Draw = _NOTHING
     # A transfer is one request and one response, in full segments.
-    request: Draw = always(0)  # payload bytes; of each turn, in a dialogue
-    response: Draw = always(0)
+    request: Draw = _NOTHING  # payload bytes; of each turn, in a dialogue
+    response: Draw = _NOTHING
     # A dialogue instead takes small turns: so many at once, and so many more for each second that it lasts.
     turns: Draw | None = None
     turns_per_s: float = 0
@@ -54,9 +57,9 @@ BENIGN_KINDS = {
 }  # fmt: skip
 ATTACKS = {
     "syn_flood": Kind(TCP, 80, 2, {HALF_OPEN: 1}),
-    "udp_flood": Kind(UDP, 53, 8, None, between(0.05, 1), between(28, MSS), always(0), between(1, 16)),
+    "udp_flood": Kind(UDP, 53, 8, None, between(0.05, 1), between(28, MSS), _NOTHING, between(1, 16)),
     "http_flood": Kind(TCP, 80, 9, _ORDINARY, tail(0.1, 0.5, 5), _REQUEST, tail(1500, 0.3, 5000)),
-    "slow_connections": Kind(TCP, 80, 20, {OPEN: 1}, between(20, 50), between(8, 40), always(0), always(1), 0.2),
+    "slow_connections": Kind(TCP, 80, 20, {OPEN: 1}, between(20, 50), between(8, 40), _NOTHING, always(1), 0.2),
     "abandoned_connections": Kind(TCP, 80, 3, {OPEN: 1}),
     "port_scan": Kind(TCP, None, 2, {REFUSED: 0.97, HALF_OPEN: 0.03}),
     "host_sweep": Kind(TCP, 22, 2, {REFUSED: 0.5, HALF_OPEN: 0.5}, in_order=True),

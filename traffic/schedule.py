@@ -127,7 +127,7 @@ def _advance(flow: Any, cursor: Any, end: float, packets: np.ndarray, count: int
     tcp = flow.proto == TCP
     unanswered = tcp and flow.state in (HALF_OPEN, REFUSED)
     shakes = tcp and not unanswered and flow.state != MIDSTREAM
-    total = (np.int64(flow.packets_out), np.int64(flow.packets_back))
+    total: Any = (np.int64(flow.packets_out), np.int64(flow.packets_back))
     head = (min(total[0], 2 * shakes), min(total[1], 1 * shakes))
     closes, resets = shakes and flow.state == CLOSED, shakes and flow.state == RESET
     tail = (min(total[0] - head[0], 2 * closes + resets), min(total[1] - head[1], 1 * closes))

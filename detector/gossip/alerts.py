@@ -95,10 +95,8 @@ class Alerts:
         return [(peer, origins & mask) for sends in plan for peer, origins in sends.items() if origins & mask]
 
     def _send(self, peer: int, kind: int, window: int, mask: int, now: float, tries: int = 0) -> Send:
-        if kind == CROSS:
-            receiver = self._site[peer][(window + tries) % len(self._site[peer])]
-        else:
-            receiver = self._members[peer]
+        members, place = (self._site[peer], window + tries) if kind == CROSS else (self._members, peer)
+        receiver = members[place % len(members)]
         earlier = self._unanswered.get((receiver, kind, window), (0,))[0]
         self._unanswered[receiver, kind, window] = (earlier | mask, now + 2 * self._tick, tries + 1, peer)
         return receiver, kind, window, mask

@@ -26,7 +26,8 @@ def rounds(place: int, size: int, fanout: int, down: int = 0) -> list[dict[int, 
 
     A peer that is `down` is still sent to, so that its return is noticed, but its job is done for it too.
     """
-    plan, stride = [], 1
+    plan: list[dict[int, int]] = []
+    stride = 1
     while stride < size:
         sends: dict[int, int] = {}
         for jump in range(stride, min(size, stride * fanout + 1), stride):

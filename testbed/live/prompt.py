@@ -1,22 +1,20 @@
 """The Mininet prompt on a scenario's network, inside the seal."""
 
 import os
-import pickle
 import sys
 
 from mininet.cli import CLI
 from mininet.log import setLogLevel
 
 from notation import RunError
+from testbed.processes import take_payload
 from topology import seal
 from topology.network import Network
 from topology.probe import probe
 
 
 def main() -> None:
-    with open(int(sys.argv[1]), "rb") as file:
-        file.seek(0)
-        plan = pickle.load(file)
+    plan = take_payload()
     try:
         seal.enter()
         network = Network(plan)

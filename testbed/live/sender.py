@@ -21,7 +21,7 @@ _SLICE_S = 0.05  # built in one go, between two sends
 
 
 def run_sender(job: Job, wires: Mapping[int, socket.socket], wait_for_start: Callable[[], Clock]) -> None:
-    workload: Workload = pickle.loads(job.workload.read())
+    workload: Workload = pickle.loads(job.workload.read().data)
     sender = Sender(job.site.plan, workload, wires)
     next(workload.packets(_SLICE_S), None)  # loads the compiled code
     sender.send(np.zeros(0, PLANNED), Clock(0, 1))

@@ -7,7 +7,6 @@ import gc
 import math
 import mmap
 import os
-import pickle
 import random
 import secrets
 import select
@@ -24,6 +23,7 @@ from notation import InputError, RunError
 from testbed.live.agent import Agent, rehearse
 from testbed.live.job import Clock, Job
 from testbed.live.sender import run_sender
+from testbed.processes import take_payload
 from topology import seal
 from topology.network import Network
 from topology.probe import probe
@@ -176,9 +176,7 @@ def _reseed() -> None:
 
 
 def main() -> None:
-    with open(int(sys.argv[1]), "rb") as file:
-        file.seek(0)
-        job: Job = pickle.load(file)
+    job: Job = take_payload()
     try:
         seal.enter()
         supervise(job)

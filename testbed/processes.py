@@ -1,0 +1,40 @@
+"""Starting another Python that runs this same code."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from topology import seal
+
+
+def python_environment() -> dict[str, str]:
+    """The same import path, and no thread pools: they would not survive a fork, and gain nothing here."""
+    path = os.pathsep.join([str(Path(__file__).parents[1]), *filter(None, sys.path)])
+    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    return os.environ | one_thread | {"PYTHONPATH": path}
+
+
+@contextmanager
+def sealed(module: str, payload: Any, descriptors: Sequence[int] = (), **options: Any) -> Iterator[subprocess.Popen]:
+    """Run a module in a seal of its own, where `take_payload` gives it the payload."""
+    with tempfile.TemporaryFile() as file:
+        pickle.dump(payload, file)
+        file.seek(0)
+        command = seal.command([sys.executable, "-P", "-m", module, str(file.fileno())])
+        child = subprocess.Popen(command, pass_fds=[file.fileno(), *descriptors], env=python_environment(), **options)
+    with child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+def take_payload() -> Any:
+    with open(int(sys.argv[1]), "rb") as file:
+        return pickle.load(file)
