@@ -53,7 +53,7 @@ class Log:
         self._spelling: str | None = None  # of the file's dates
 
     def read(self, paths: Sequence[Path]) -> f.Recording:
-        parts: list[np.ndarray] = []
+        store = bytearray()  # grows in place, where joining arrays would copy them all
         for path in paths:
             self._spelling = None
             for block in blocks(path, self._given, every_column=self._watch is not None):
@@ -62,12 +62,11 @@ class Log:
                 cells = Cells(block, self._skipped)
                 if block.unended:
                     self._skip_cut_label(cells)
-                parts.append(self._convert(cells))
-                self._count += len(parts[-1])
+                store += self._convert(cells).view(np.uint8).data
+                self._count = len(store) // f.FLOW.itemsize
                 check_limit(path, "flows", limits.MAX_FLOWS, self._count)
                 check_limit(path, "addresses", limits.MAX_ADDRESSES, len(self._hosts))
-        flows = np.concatenate([part.view(np.uint8) for part in parts]).view(f.FLOW)  # bytes copy faster
-        parts.clear()
+        flows = np.frombuffer(store, f.FLOW)
         categories = [name for _, name in self._categories.values()]
         addresses = list(self._hosts) or [bytes(4)]  # flows without addresses all name host 0
         return assemble(self.layout.format.name, flows, addresses, categories, self._skipped, list(self._notes))

@@ -14,7 +14,7 @@ MAX_FLOWS = 10_000_000
 MAX_ADDRESSES = 1_000_000
 MAX_PACKETS = 50_000_000  # kept for replay; a capture's flows alone have no such limit
 MAX_RECORD = 1 << 20  # bytes in a line or a frame
-MAX_EXPANSION = 300  # of a gzipped log; real ones reach about 30
+MAX_EXPANSION = 300  # of a gzipped log
 MAX_PARQUET = 1 << 29  # bytes
 LAST_TIME = 7_258_118_400  # Unix time of the year 2200
 
