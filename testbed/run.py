@@ -6,6 +6,7 @@ from typing import Any
 from testbed import recording, scoring
 from testbed.folder import publishing, write_json
 from testbed.latency import measure_faults, measure_gossip
+from testbed.report import write_report
 from testbed.scenario import Engine
 from testbed.simulate import simulate
 from testbed.site import Site
@@ -52,5 +53,6 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     with publishing(folder) as partial:
         recording.save(partial, site, workload, models, outcome, truth)
         write_json(partial / "metrics.json", metrics)
+        write_report(partial)
     view.progress("Scoring and saving", 1)
     return metrics

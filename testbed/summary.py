@@ -12,6 +12,7 @@ import yaml
 from scipy.special import stdtrit
 
 from testbed.folder import write_json
+from testbed.report import write_report
 from testbed.reproduce.artefacts import write_table
 from testbed.scenario import Scenario
 from testbed.scoring import rate_interval
@@ -139,6 +140,7 @@ def save_summary(folder: Path, scenario: Scenario, metrics: dict[str, Any]) -> N
         write_table(folder, "summary", f"Detection in {scenario.name} ({metrics['engine']}d)", rows)
         write_table(folder, "scalability", f"Gossip in {scenario.name} ({metrics['engine']}d)", metrics["scalability"])
     write_json(folder / "metrics.json", metrics)
+    write_report(folder)
 
 
 def _flat(entry: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,24 @@
+"""report.html: one offline page for a run, a sweep or a reproduction, made from its folder's files alone."""
+
+import json
+from pathlib import Path
+
+from matplotlib import rc_context
+
+from testbed.recording import StoredRun
+from testbed.report.page import STYLE
+from testbed.report.run import run_page
+from testbed.report.studies import reproduction_page, sweep_page
+
+
+def write_report(folder: Path) -> None:
+    """Also writes the page's figures as PDF under figures/, and its tables as CSV and LaTeX under tables/."""
+    metrics = json.loads((folder / "metrics.json").read_bytes())
+    with rc_context(STYLE):
+        if "study" in metrics:
+            page = reproduction_page(folder, metrics)
+        elif "cells" in metrics:
+            page = sweep_page(folder, metrics)
+        else:
+            page = run_page(StoredRun(folder))
+    page.write()

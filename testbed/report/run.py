@@ -1,0 +1,175 @@
+"""The page of one run."""
+
+import numpy as np
+import polars as pl
+import yaml
+
+from detector.settings import Detectors
+from testbed import closing, scoring
+from testbed.recording import StoredRun
+from testbed.report import charts, timelines
+from testbed.report.network import draw_network
+from testbed.report.page import Page, Row, count, facts, flatten
+from testbed.report.timelines import Scored
+from testbed.report.verdict import run_verdict, span
+from testbed.truth import Truth
+
+_THRESHOLDS = 24  # tried for each detector
+
+
+def run_page(stored: StoredRun) -> Page:
+    metrics, manifest = stored.metrics, stored.manifest
+    settings = Detectors.model_validate(yaml.safe_load((stored.folder / "scenario.yaml").read_bytes())["detectors"])
+    nodes = stored.table("nodes").with_row_index("node").cast({"node": pl.Int32})
+    hosts = nodes.filter(pl.col("agent") >= 0).sort("agent")["name"].to_list()
+    flows = (
+        pl.scan_parquet(stored.folder / "flows.parquet", glob=False)  # too large to load whole
+        .group_by("client", "target", "server")
+        .agg(flows=pl.len(), attack=(pl.col("attack") > 0).sum())
+        .collect()
+    )
+    _, _, decided, truth = stored.grids(settings.window)
+    detectors = _read_scores(stored, hosts, truth)
+
+    badges = [
+        f"{metrics['engine']}d",
+        "valid" if metrics["valid"] else "invalid",
+        span(decided.shape[1] * truth.window),
+    ]
+    badges += [count(len(hosts), "monitored host"), f"seed {manifest['seeds']['run']}"]
+    page = Page(stored.folder, metrics["scenario"], badges, run_verdict(metrics, settings), metrics["valid"])
+    page.section("Network")
+    caption = "A box is a subnet. Attackers are the hosts that opened a flow labelled as an attack."
+    page.figure("network", caption, draw_network(nodes, flows))
+    _add_results(page, metrics["detectors"])
+    _add_timelines(page, truth, detectors, hosts)
+    _add_shares(page, nodes, flows)
+    _add_trade_off(page, truth, decided, detectors, settings.false_alerts * 3600)
+    _add_gossip(page, metrics)
+    page.section("Run health", *closing.health_lines(metrics))
+    page.table("faults", "Faults, and what was recorded during each", metrics["faults"], folded=False)
+    page.table("health", "All figures of health", facts({k: metrics[k] for k in ("packets", "gossip", "health")}))
+    add_repeat(page, metrics["engine"])
+    if manifest["command"][:1] == ["run"]:  # else a sweep's worker or a notebook began it
+        page.command("It was started with:", ["testbed", *manifest["command"]])
+    page.table("manifest", "Versions, seeds and model hashes", facts(manifest))
+    return page
+
+
+def add_repeat(page: Page, engine: str) -> None:
+    page.section("Repeat it")
+    words = ["sudo"] * (engine == "emulate") + ["testbed", "run", "scenario.yaml", "--engine", engine]
+    page.command("In this report's folder, whose scenario has every setting filled in:", words)
+    page.listing("scenario.yaml")
+
+
+def _read_scores(stored: StoredRun, hosts: list[str], truth: Truth) -> list[Scored]:
+    table, detectors = stored.table("scores"), []
+    for name, result in stored.metrics["detectors"].items():
+        own, placed = table.filter(detector=name)["score"].to_numpy(), np.isin(hosts, list(result["per_host"]))
+        scores = np.full(truth.label.shape, np.nan, own.dtype)
+        scores[placed] = own.reshape(placed.sum(), -1)
+        detectors.append(Scored(name, result["threshold"], scores, placed))
+    return detectors
+
+
+def _add_results(page: Page, results: Row) -> None:
+    page.section("Detection")
+    rows = [{"detector": name} | flatten(result | {"per_host": {}}) for name, result in results.items()]
+    caption = "Precision, recall, F1 and ROC-AUC are pooled over host-windows."
+    file = page.save("detectors", caption, rows)
+    page.show(file, caption, closing.COLUMNS, closing.detector_rows(results), folded=False)
+    page.say(*closing.detector_lines(results))
+    attacks = [{"detector": name} | attack for name, result in results.items() for attack in result["per_attack"]]
+    page.table("attacks", "Each attack", sorted(attacks, key=lambda attack: attack["start_s"]))
+    by_host = [
+        {"detector": name, "host": host} | figures
+        for name, result in results.items()
+        for host, figures in result["per_host"].items()
+    ]
+    page.table("hosts", "Each host", by_host)
+
+
+def _add_timelines(page: Page, truth: Truth, detectors: list[Scored], hosts: list[str]) -> None:
+    page.section("Scores by host")
+    shown, during = timelines.close_up(truth, detectors)
+    some_hosts = any(len(agents) < d.placed.sum() for agents, d in zip(shown, detectors, strict=True))
+    some_time = during.stop - during.start < truth.label.shape[1]
+    caption = (
+        "A detector's hosts share one scale, compressed far from the threshold. A gap is a window with no decision."
+    )
+    if some_hosts:
+        which = "most attacked" if truth.attacks else "first"
+        caption += f" Shown: the {max(map(len, shown))} {which} of {len(hosts):,} hosts."
+    if some_time:
+        caption += " This is the time around the first attack." if truth.attacks else " This is the run's start."
+    page.figure("scores", caption, timelines.draw_scores(truth, detectors, hosts))
+    if some_hosts or some_time:
+        caption = "All hosts and the whole run. Where a cell covers several hosts or windows, one alert colours it."
+        page.figure("alerts", caption, timelines.draw_alerts(truth, detectors, hosts))
+
+
+def _add_shares(page: Page, nodes: pl.DataFrame, flows: pl.DataFrame) -> None:
+    balanced = flows.filter(pl.col("target") != pl.col("server"))
+    if len(balanced):
+        title, caption = "Each backend's share", "The flows sent to a balancer, by the backend that it chose."
+    else:
+        title, caption = "Each host's share", "No flow crossed a balancer. The flows sent to each monitored host."
+        nodes = nodes.filter(pl.col("agent") >= 0)
+    served = (
+        (balanced if len(balanced) else flows)
+        .group_by("server")
+        .agg(pl.sum("flows"), attack_flows=pl.sum("attack"))
+        .join(nodes, left_on="server", right_on="node")
+        .sort("server")
+        .select(pl.col("name").alias("host"), "flows", "attack_flows", share=pl.col("flows") / pl.sum("flows"))
+    )
+    if rows := served.to_dicts():
+        page.section(title)
+        page.figure("shares", f"{caption} A host that got none is left out.", charts.draw_shares(rows))
+        page.table("shares", "Flows by host", rows)
+
+
+def _add_trade_off(page: Page, truth: Truth, decided: np.ndarray, detectors: list[Scored], budget: float) -> None:
+    page.section("Time to detect against false alerts")
+    quiet, rows = truth.quiet(), []
+    if not truth.attacks or not quiet.any():
+        page.say(f"Not drawn: this run has no {'time free of attacks' if truth.attacks else 'labelled attack'}.")
+        return
+    hours = float(quiet.sum() * truth.window / 3600)
+    for detector in detectors:
+        peaks = np.fmax.reduce(detector.scores)
+        # False alerts change only where the threshold passes an attack-free window's highest score.
+        levels = np.unique(peaks[quiet & np.isfinite(peaks)])[::-1]
+        ranks = np.geomspace(1, len(levels), _THRESHOLDS).round().astype(int) - 1 if len(levels) else []
+        for threshold in sorted({*levels[ranks].tolist(), detector.threshold}, reverse=True):
+            caught, seconds = zip(*scoring.delays(detector.scores > threshold, decided, truth), strict=True)
+            incidents = scoring.count_incidents(np.flatnonzero((peaks > threshold) & quiet), truth.window)
+            rows.append(
+                {"detector": detector.name, "threshold": threshold, "used": threshold == detector.threshold}
+                | {"false_alerts_per_hour": incidents / hours, "caught": sum(caught)}
+                | {"time_to_detect_s": float(np.mean(seconds))}
+            )
+    caption = (
+        f"Lower left is better. A marker is the threshold that was set beforehand; its line tries others in hindsight, "
+        f"on {count(len(truth.attacks), 'attack')} and {span(hours * 3600)} free of attacks, where one false alert is "
+        f"{1 / hours:.3g} an hour. A line can rise again, since an alert that never stops catches nothing."
+    )
+    page.figure("trade_off", caption, charts.draw_trade_off(rows, budget))
+    page.table("trade_off", "Each threshold tried", rows)
+
+
+def _add_gossip(page: Page, metrics: Row) -> None:
+    page.section("Gossip latency")
+    rows = [
+        {"what": what} | {f"{part}_ms": value for part, value in metrics["gossip"][key].items()}
+        for key, what in {"hop_ms": "one hop", "complete_ms": "until the last peer has it"}.items()
+        if metrics["gossip"][key]["p50"] is not None
+    ]
+    if not rows:
+        page.say("Not drawn: no message passed between subnet peers.")
+        return
+    caption = "Bars are means, split by where the time went."
+    caption += " Simulation models no CPU time." * (metrics["engine"] == "simulate")
+    page.figure("gossip", caption, charts.draw_latency(rows))
+    page.table("gossip", "Gossip latency", rows)

@@ -1,0 +1,92 @@
+"""The pages of a sweep and of a reproduction. Both show the tables that the study itself saved."""
+
+import csv
+import re
+from pathlib import Path
+
+from testbed import closing
+from testbed.report import charts
+from testbed.report.page import MOST_ROWS, Page, Row, count, text
+from testbed.report.run import add_repeat
+from testbed.report.verdict import sweep_verdict
+
+_MOST_DRAWN = 40  # settings in the comparison's figure
+
+
+def sweep_page(folder: Path, metrics: Row) -> Page:
+    badges = ["sweep", f"{metrics['engine']}d", count(len(metrics["cells"]), "cell")]
+    page = Page(folder, metrics["scenario"], badges, sweep_verdict(metrics), metrics["valid"])
+    groups = {closing.describe(g["values"]) or "all seeds": g for g in metrics["groups"] if g["detectors"]}
+    if groups:
+        page.section("Detection")
+        caption = "Means over valid runs, with 95% intervals."
+        caption += f" The first {_MOST_DRAWN} of {len(groups):,} settings." * (len(groups) > _MOST_DRAWN)
+        drawn = {label: group["detectors"] for label, group in list(groups.items())[:_MOST_DRAWN]}
+        page.figure("comparison", caption, charts.draw_comparison(drawn))
+        page.say(
+            "Against baseline: how many times sooner, paired by run. Brackets are 95% intervals. A verdict needs an "
+            "interval that excludes 1, and is withheld if the quicker detector's false alerts are over the budget."
+        )
+        for label, group in list(groups.items())[:MOST_ROWS]:
+            caption, rows = f"{label}: {count(group['runs'], 'valid run')}", closing.study_rows(group)
+            page.show("summary.csv", caption, closing.STUDY_COLUMNS, rows, folded=len(groups) > 8)
+        page.section("Gossip latency")
+        scale, caption = metrics["scalability"], "The first valid run of each setting."
+        if len({row["agents"] for row in scale}) > 1:
+            page.figure("scalability", caption, charts.draw_scalability(scale))
+        caption += " Published: from the gossip formula and DGI times of Constantinescu (2025), who ran no network."
+        # Those rows come in the order of the cells, which an invalid cell makes differ from that of the groups.
+        valid = [cell["values"] for cell in metrics["cells"] if cell["status"] == "valid"]
+        settings = [{key: values[key] for key in metrics["groups"][0]["values"]} for values in valid]
+        labels = {repr(setting): closing.describe(setting) or "all seeds" for setting in settings}.values()
+        rows = [[label, *row] for label, row in zip(labels, closing.scale_rows(scale), strict=True)]
+        page.show("scalability.csv", caption, ["setting", *closing.SCALE_COLUMNS], rows, folded=False)
+    page.section("Cells", "Each cell that finished has its own report, with its network, scores and health.")
+    cells = [
+        {"cell": cell["folder"]}
+        | {key: str(value) for key, value in cell["values"].items()}
+        | {"status": cell["status"], "reasons": "; ".join(cell["reasons"])}
+        for cell in sorted(metrics["cells"], key=lambda cell: cell["status"] == "valid")
+    ]
+    links = {cell["cell"]: f"{cell['cell']}/report.html" for cell in cells if cell["status"] != "failed"}
+    page.table("cells", "All cells, with any that are not valid first", cells, folded=False, links=links)
+    add_repeat(page, metrics["engine"])
+    return page
+
+
+def reproduction_page(folder: Path, metrics: Row) -> Page:
+    """Its verdict is the metrics' `summary` (sentences), their `*_note`s, and each `published_*` of the first table."""
+    notes = [note for key, note in metrics.items() if key.endswith("_note")]
+    compared = [line for row in next(iter(metrics.get("tables", {}).values()), []) for line in _against_published(row)]
+    verdict = [*notes[:1], *metrics.get("summary", []), *compared, *notes[1:]]
+    page = Page(folder, f"The {metrics['study']} study", [], verdict)
+    page.section("Tables")
+    order = {name: place for place, name in enumerate(metrics.get("tables", []))}
+    for path in sorted(folder.glob("*.csv"), key=lambda path: (order.get(path.stem, len(order)), path.name)):
+        with path.open(newline="", encoding="utf-8") as file:
+            columns, *rows = csv.reader(file)
+        caption = re.findall(r"\\caption\{(.*)\}", path.with_suffix(".tex").read_text("utf-8"))[0]
+        cells = [[_rounded(cell) for cell in row] for row in rows]
+        caption = re.sub(r"\\(\W|_)", r"\1", caption).removesuffix(verdict[0] if verdict else "")
+        page.show(path.name, caption, columns, cells, folded=False)
+    page.section("Figures")
+    for path in sorted(folder.glob("*.pdf")):
+        svg = path.with_suffix(".svg")  # a page cannot show a PDF
+        page.picture(path.name, path.stem.replace("_", " "), svg.read_bytes() if svg.exists() else b"")
+    page.section("Repeat it")
+    data = [word for file in metrics.get("files", []) for word in ("--data", file["file"])]
+    page.command("In the folder of the data:", ["testbed", "reproduce", metrics["study"], *data])
+    return page
+
+
+def _against_published(row: Row) -> list[str]:
+    cost = f", at an FPR of {text(row['fpr'])}" if "fpr" in row else ""  # a detection rate says nothing without it
+    return [
+        f"{next(iter(row.values()))}: {key.upper()} {text(value)} here{cost}; published, {text(published)}."
+        for key, value in row.items()
+        if (published := row.get(f"published_{key}")) is not None
+    ]
+
+
+def _rounded(cell: str) -> str:
+    return text(float(cell)) if re.fullmatch(r"-?\d+(\.\d+(e-\d+)?|e-\d+)", cell) else cell or "-"
