@@ -31,8 +31,9 @@ def write_table(out: Path, name: str, caption: str, rows: Sequence[Mapping[str, 
     align = "".join("l" if any(isinstance(row.get(c), str) for row in rows) else "r" for c in columns)
     head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(caption)}}}"]
+    lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{% needs graphicx"]
     lines += [rf"\begin{{tabular}}{{{align}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-    lines += [r"\end{tabular}", r"\end{table}", ""]
+    lines += [r"\end{tabular}}", r"\end{table}", ""]
     (out / f"{name}.tex").write_text("\n".join(lines), encoding="utf-8")
 
 
@@ -76,6 +77,8 @@ def write_figure(out: Path, name: str, title: str, panels: Sequence[Panel]) -> N
                 for colour, level in enumerate(panel.levels.values(), len(drawn))
             ]
             axes.legend(drawn, [_plain(label) for label in (*panel.lines, *panel.levels)], fontsize=7)
+            if not panel.log_x:
+                axes.locator_params("x", integer=True)
             axes.grid(alpha=0.3)
         figure.savefig(out / f"{name}.pdf", metadata={"CreationDate": None})
 

@@ -91,7 +91,7 @@ def read(path: Path) -> Partition:
     try:
         content = path.read_bytes()
         reader = csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""))
-        rows = {line: row for line, row in enumerate(reader, 1) if any(row)}
+        rows = {line: row for line, row in enumerate(reader, 1) if "".join(row).strip()}
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; {_FIX}") from None
     except (UnicodeDecodeError, csv.Error) as error:
@@ -129,7 +129,10 @@ def _header(path: Path, rows: dict[int, list[str]]) -> list[str]:
             f"{record[0]}), whose columns differ; {_FIX}"
         )
     if missing:
-        raise InputError(f'{path}:{line}: the comma-separated header must name "{missing[0]}" exactly once; {_FIX}')
+        raise InputError(
+            f'{path}:{line}: the comma-separated header must name "{missing[0]}" exactly once, but the file '
+            f"starts with {','.join(names)[:30]!r}; {_FIX}"
+        )
     return header
 
 
