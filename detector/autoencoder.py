@@ -16,8 +16,8 @@ _SMOOTHING = 0.3  # weight of the newest error
 
 class Autoencoder(Detector):
     def fit(self, course: Course) -> None:
-        self._scale = Scaler(course.train)
-        benign = np.random.default_rng(course.seed).permutation(benign_windows(course.train))[:_MOST_WINDOWS]
+        self._scale = Scaler(course.train())
+        benign = np.random.default_rng(course.seed).permutation(benign_windows(course.train()))[:_MOST_WINDOWS]
         benign = self._scale(benign).astype(np.float64)
         epochs = min(200, 20 * _MOST_WINDOWS // len(benign))
         self._network = MLPRegressor(

@@ -26,22 +26,23 @@ _DISTRUSTS, _DRIFTS, _CEILINGS = (0, 10, 100), (0.15, 0.25, 0.4, 0.6, 0.9, 1.4, 
 
 class Cusum(Detector):
     def fit(self, course: Course) -> None:
-        counts = np.concatenate([e.windows[..., : len(COUNTS)].reshape(-1, len(COUNTS)) for e in course.train])
-        label = np.concatenate([e.label.ravel() for e in course.train])
+        train = course.train()
+        counts = np.concatenate([e.windows[..., : len(COUNTS)].reshape(-1, len(COUNTS)) for e in train])
+        label = np.concatenate([e.label.ravel() for e in train])
         benign = counts[label <= 0].astype(np.float64)
         self._mean, scale = benign.mean(axis=0), benign.std(axis=0) + 0.1
         self._drift, self._ceiling = 0.5, 12.0
         if not (label > 0).any():
             self._aim(np.eye(len(COUNTS))[:, [FEATURES.index(name) for name in _UNLABELLED]], benign)
             return
-        shifts = np.array([_shift(course.train, kind) for kind in np.unique(label[label > 0])]).T
-        fast, slow = np.cov(benign.T) + 1e-4 * np.diag(scale**2), _slow_covariance(course.train)
+        shifts = np.array([_shift(train, kind) for kind in np.unique(label[label > 0])]).T
+        fast, slow = np.cov(benign.T) + 1e-4 * np.diag(scale**2), _slow_covariance(train)
         trials: list[tuple[float, int, float, float, np.ndarray]] = []
         for distrust, used in itertools.product(_DISTRUSTS, _FEATURE_SETS):
             weights = np.zeros_like(shifts)
             weights[used] = np.linalg.solve((fast + distrust * slow)[np.ix_(used, used)], shifts[used])
             self._aim(weights, benign)
-            surprises = [self._surprise_of(episode) for episode in course.train]
+            surprises = [self._surprise_of(episode) for episode in train]
             for drift, ceiling in itertools.product(_DRIFTS, _CEILINGS):
                 scores = [_accumulate(z, np.zeros((len(z), z.shape[2])), drift, ceiling) for z in surprises]
                 trials.append((course.judge(scores), len(trials), drift, ceiling, weights))

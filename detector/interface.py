@@ -42,8 +42,8 @@ class Episode:
 class Course:
     """All that a detector may learn from. Its threshold is set afterwards, on `validation`."""
 
-    train: Sequence[Episode]
-    validation: Callable[[], Sequence[Episode]]  # simulated when first asked for
+    train: Callable[[], Sequence[Episode]]  # simulated when first asked for
+    validation: Callable[[], Sequence[Episode]]
     # Takes (H, W) scores for each training episode, and returns their cost at the false-alert budget.
     judge: Callable[[Sequence[np.ndarray]], float]
     window: float  # seconds

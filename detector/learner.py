@@ -4,7 +4,6 @@ Shapes: R rows, N hosts in a row, T windows, F features. A row holds whole subne
 """
 
 import math
-import os
 import time
 from collections.abc import Iterator, Sequence
 
@@ -20,18 +19,18 @@ from detector.scaling import Scaler
 from detector.settings import LearnerOptions
 from detector.window import FEATURES
 
-P = dict(lr=0.01, wd=0.05, sup=2.0, dgi=0.02, l1=0.0, steps=4096, own=1, cut=0.2, pre=60, epochs=60) | eval(
-    os.environ.get("P", "{}")
-)
 _MESSAGE_BOUND = 8.0
-_UPDATES_PER_ROLLOUT = 8
+_DIGEST = 16  # features are first mixed down to this many
+_MINIBATCH_STEPS, _UPDATES_PER_ROLLOUT, _MOST_EPOCHS = 2560, 8, 60
+_LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.05
+_SUPERVISED, _INFOMAX, _SPARSITY = 2.0, 0.02, 0.004  # weights of the side losses, against PPO's 1
 
 
 class Network(nn.Module):
-    def __init__(self, options: LearnerOptions) -> None:
+    def __init__(self, options: LearnerOptions, features: int = len(FEATURES)) -> None:
         super().__init__()
         self.graph: Gat | Mean | None = None
-        inputs = len(FEATURES)
+        self.digest, inputs = nn.Linear(features, _DIGEST, bias=False), _DIGEST
         if options.graph != "none":
             self.encode = nn.Linear(inputs, options.message)
             self.graph = Mean(options.message) if options.graph == "mean" else Gat(options.message)
@@ -42,7 +41,7 @@ class Network(nn.Module):
         self.policy = nn.Linear(options.hidden, 1)
 
     def message(self, features: Tensor) -> Tensor:
-        return _MESSAGE_BOUND * torch.tanh(self.encode(features) / _MESSAGE_BOUND)
+        return _MESSAGE_BOUND * torch.tanh(self.encode(self.digest(features)) / _MESSAGE_BOUND)
 
     def graphs(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Messages and adjacency, with one graph for each row and window."""
@@ -61,7 +60,7 @@ class Network(nn.Module):
 
     def think(self, features: Tensor, context: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
         """(hosts, T, ...) observations and (hosts, 2 * hidden) state."""
-        observation = features if context is None else torch.cat([features, context], dim=2)
+        observation = self.digest(features) if context is None else torch.cat([self.digest(features), context], dim=2)
         if self.reflex:
             return torch.tanh(self.reflex(observation)), state
         assert self.memory
@@ -82,15 +81,18 @@ class Learner(Detector):
 
     def fit(self, course: Course) -> None:
         torch.manual_seed(course.seed)
-        self.scale, self.network = Scaler(course.train), Network(self.options)
+        train = course.train()
+        self.scale, self.network = Scaler(train), Network(self.options, train[0].windows.shape[2])
         self.width = self.options.message if self.network.graph else 0
-        rows = _pack(course.train, self.scale)
-        size = max(1, min(P["steps"] // (rows["label"].shape[1] * CHUNK), rows["label"][:, 0].numel() // CHUNK // 4))
-        updates = min(self.options.updates, P["epochs"] * math.ceil(rows["label"][:, 0].numel() / CHUNK / size))
-        trainer = RecurrentPPO(self.network, self.options.hidden, P["lr"], P["wd"])
+        rows = _pack(train, self.scale)
+        size = max(
+            1, min(_MINIBATCH_STEPS // (rows["label"].shape[1] * CHUNK), rows["label"][:, 0].numel() // CHUNK // 4)
+        )
+        updates = min(self.options.updates, _MOST_EPOCHS * math.ceil(rows["label"][:, 0].numel() / CHUNK / size))
+        trainer = RecurrentPPO(self.network, self.options.hidden, _LEARNING_RATE, _WEIGHT_DECAY)
         for update, (chunks, picked) in zip(range(updates), self._minibatches(trainer, rows, size), strict=False):
             for group in trainer.rates:
-                group["lr"] = P["lr"] * min((update + 1) / 20, 1 - update / updates)
+                group["lr"] = _LEARNING_RATE * min((update + 1) / 20, 1 - update / updates)
             if self.options.ppo:
                 trainer.learn(chunks, picked, self._side_loss)
             else:
@@ -142,12 +144,13 @@ class Learner(Detector):
         """Rewards alone let the policy collapse on rare attacks, and leave its logit a poor ranking."""
         known = inputs["label"] >= 0
         logit = self.network.logit(hidden)[known]
-        loss = P["sup"] * functional.binary_cross_entropy_with_logits(logit, inputs["label"][known].float())
+        loss = _SUPERVISED * functional.binary_cross_entropy_with_logits(logit, inputs["label"][known].float())
+        loss = loss + _SPARSITY * self.network.digest.weight.norm(dim=0).sum()  # drops features that are only noise
         if self.options.graph == "gat" and self.options.dgi:
             assert self.network.graph
             sample = {name: tensor[:, :, :4] for name, tensor in inputs.items()}
             real = sample["clique"].transpose(1, 2).flatten(0, 1) >= 0
-            loss = loss + P["dgi"] * infomax_loss(self.network.graph, *self.network.graphs(sample), real)
+            loss = loss + _INFOMAX * infomax_loss(self.network.graph, *self.network.graphs(sample), real)
         return loss
 
 
@@ -163,7 +166,7 @@ def _pack(episodes: Sequence[Episode], scale: Scaler) -> dict[str, Tensor]:
         places.append((row, filled[row]))
         filled[row] += len(rows)
     shape = (len(filled), width, CHUNK * math.ceil(max(e.label.shape[1] for e in episodes) / CHUNK))
-    features = np.zeros((*shape, len(FEATURES)), np.float32)
+    features = np.zeros((*shape, episodes[0].windows.shape[2]), np.float32)
     label, clique = np.full(shape, -1, np.int8), np.full(shape, -1, np.int32)
     for (episode, rows), (row, first) in zip(subnets, places, strict=True):
         at = np.s_[row, first : first + len(rows), : episode.label.shape[1]]
@@ -178,7 +181,7 @@ def _pack(episodes: Sequence[Episode], scale: Scaler) -> dict[str, Tensor]:
 def _disrupt(clique: Tensor) -> Tensor:
     """Cut some rows' cliques in two, and now and then cut one host off, as faults and loss will."""
     rows, hosts, _ = clique.shape
-    parted = (torch.rand(rows, 1, 1) < P["cut"]) & (torch.rand(rows, hosts, 1) < torch.rand(rows, 1, 1))
+    parted = (torch.rand(rows, 1, 1) < 0.15) & (torch.rand(rows, hosts, 1) < torch.rand(rows, 1, 1))
     alone = (torch.rand(clique.shape) < 0.01) | (torch.rand(rows, hosts, 1) < 0.02)
     disrupted = torch.where(alone, 2 * hosts + torch.arange(hosts)[:, None], clique + hosts * parted)
     return torch.where(clique < 0, clique, disrupted)

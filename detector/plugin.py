@@ -57,11 +57,11 @@ class Plugin(Detector):
     def fit(self, course: Course) -> None:
         self._window = course.window
         if hasattr(self._user, "fit"):
-            tables = _table(course.train), _table(course.validation())
+            tables = _table(course.train()), _table(course.validation())
             with self._guard(FIT_LIMIT_S):
                 self._user.fit(*tables)
         if hasattr(self._user, "share"):
-            sample = dict(zip(FEATURES, course.train[0].windows[0, 0].tolist(), strict=True))
+            sample = dict(zip(FEATURES, course.validation()[0].windows[0, 0].tolist(), strict=True))
             self.width = len(self._call(copy.deepcopy(self._user).share, list, sample))
             if self.width > MOST_SHARED:
                 raise self._failure(self._user.share, f"shares {self.width} values; the limit is {MOST_SHARED}")

@@ -22,7 +22,7 @@ class AnyFlow(Detector):
 
     def fit(self, course: Course) -> None:
         self._victims = {
-            name for e in course.train for name, row in zip(e.names, e.label, strict=True) if row.max() > 0
+            name for e in course.train() for name, row in zip(e.names, e.label, strict=True) if row.max() > 0
         }
 
     def start(self, names: Sequence[str]) -> np.ndarray:

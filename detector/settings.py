@@ -35,7 +35,7 @@ class LearnerOptions(Settings):
     """Width of the policy."""
     message: int = Field(8, ge=1, le=32)
     """Floats shared in each window."""
-    updates: int = Field(1000, ge=1, le=100_000)
+    updates: int = Field(2000, ge=1, le=100_000)
     """Gradient steps."""
 
 

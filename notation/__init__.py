@@ -66,7 +66,7 @@ def _quantity(what: str, units: dict[str, float], example: str) -> list[Any]:
     def read(value: object) -> float:
         match = re.fullmatch(_QUANTITY, str(value))
         unit = match[2].replace(" ", "").lower() if match else ""
-        if not match or unit not in units:
+        if not match or unit not in units or match[2].endswith("Bps"):  # which would be bytes
             raise ValueError(f'"{value}" is not {what}; write a number and a unit, as in {example}')
         return float(match[1]) * units[unit]
 

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import importlib
+import json
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -133,6 +135,47 @@ def shell(scenario: ScenarioPath, changes: Changes = None, data: Data = None) ->
     site = open_site(open_scenario(scenario, changes or (), data or ()))
     require_emulation(site)
     raise typer.Exit(bool(open_prompt(site)))
+
+
+@app.command()
+def inspect(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Flow files or captures, of one format.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    columns: Annotated[
+        Path | None, typer.Option(metavar="YAML", help="A column map, for a CSV of no known format.")
+    ] = None,
+) -> None:
+    """Say what a flow file or capture holds.
+
+    testbed inspect conn.log.gz --json
+    """
+    from testbed.inspection import inspect_files, show
+    from testbed.scenario import open_columns
+
+    summary = inspect_files(files, open_columns(columns) if columns else None)
+    print(json.dumps(summary, indent=1)) if as_json else show(summary)
+
+
+@app.command()
+def reproduce(
+    study: Annotated[Literal["federated"], typer.Argument(help="Which published study.")],
+    data: Annotated[list[Path], typer.Option(metavar="FILE", help="A UNSW-NB15 file. Repeatable.")],
+    out: Out = None,
+) -> None:
+    """Repeat a published study on its data set, with the published figures beside the new ones.
+
+    testbed reproduce federated --data training-set.csv --data testing-set.csv
+    """
+    from testbed.folder import claim, publishing
+    from testbed.report import write_report
+    from testbed.view import console, watching
+
+    with claim(out, study) as folder, publishing(folder) as partial, watching() as view:
+        module = importlib.import_module(f"testbed.reproduce.{study}")
+        metrics = module.reproduce(data, partial, view.progress)
+        write_report(partial)
+    module.show(metrics)
+    console.print(f"Results: {folder}", soft_wrap=True)
 
 
 def main() -> None:

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from topology import seal
-
 
 def python_environment() -> dict[str, str]:
     """The same import path, and no thread pools: they would not survive a fork, and gain nothing here."""
@@ -23,6 +21,8 @@ def python_environment() -> dict[str, str]:
 @contextmanager
 def sealed(module: str, payload: Any, descriptors: Sequence[int] = (), **options: Any) -> Iterator[subprocess.Popen]:
     """Run a module in a seal of its own, where `take_payload` gives it the payload."""
+    from topology import seal  # Linux only
+
     with tempfile.TemporaryFile() as file:
         pickle.dump(payload, file)
         file.seek(0)

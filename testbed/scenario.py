@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError
 
@@ -16,10 +16,12 @@ from testbed import document
 from testbed.document import Document, Key, Place
 from testbed.faults import Fault
 from topology.settings import Topology
+from traffic.readers.columns import ColumnMap
 from traffic.settings import Replay, Stream
 
 Engine = Literal["emulate", "simulate"]
 MAX_CELLS = 10_000
+_Model = TypeVar("_Model", bound=BaseModel)
 _TAGS = ("<stream>", "<replay>")
 
 
@@ -76,13 +78,26 @@ def open_scenario(path: Path, settings: Sequence[str] = (), data: Sequence[Path]
     return written
 
 
+def open_columns(path: Path) -> ColumnMap:
+    """A file that holds just what would stand under a replay's `columns`."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file; --columns takes a YAML file, as docs/data.md shows")
+    written = document.load(path)
+    del written.data["name"]
+    return _validate(written, ColumnMap)
+
+
 def validate(written: Document) -> Scenario:
+    return _validate(written, Scenario)
+
+
+def _validate(written: Document, model: type[_Model]) -> _Model:
     try:
-        return Scenario.model_validate(_with_paths(written, (), copy.deepcopy(written.data)))
+        return model.model_validate(_with_paths(written, (), copy.deepcopy(written.data)))
     except ValidationError as invalid:
         # A misspelt key also makes the right one missing; the misspelling is the news.
         errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        raise _explain(written, errors[0]) from None
+        raise _explain(written, model, errors[0]) from None
 
 
 def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
@@ -126,10 +141,10 @@ def _with_paths(written: Document, key: Key, value: Any) -> Any:
     return value
 
 
-def _explain(written: Document, error: Any) -> InputError:
+def _explain(written: Document, model: type[BaseModel], error: Any) -> InputError:
     key = tuple(str(part) for part in error["loc"] if part not in (*_TAGS, "[key]"))
     if error["type"] == "extra_forbidden":
-        return written.error(key, f"unknown key; {suggest(key[-1], _keys_beside(written, key))}")
+        return written.error(key, f"unknown key; {suggest(key[-1], _keys_beside(written, model, key))}")
     if error["type"] == "missing":
         return written.error(key[:-1], f"`{key[-1]}` is missing; add it")
     if error["type"] == "value_error":
@@ -140,10 +155,10 @@ def _explain(written: Document, error: Any) -> InputError:
     return written.error(key, f'"{error["input"]!s:.60}" will not do: {problem.partition(" or instance of")[0]}')
 
 
-def _keys_beside(written: Document, key: Key) -> set[str]:
+def _keys_beside(written: Document, root: type[BaseModel], key: Key) -> set[str]:
     if key[:2] == ("detectors", "run"):
         return {"use", "name", "hosts"} | {name for e in CATALOGUE.values() for name in e.options.model_fields}
-    models: list[type[BaseModel]] = [Scenario]
+    models: list[type[BaseModel]] = [root]
     for part in key[:-1]:  # a part that is no field is a user's name or a list's index
         fields = [f for model in models for name, f in model.model_fields.items() if part == (f.alias or name)]
         models = [model for f in fields for model in models_in(f.annotation)] or models

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from notation import SettingError
-from testbed.scenario import open_scenario, validate
+from testbed.scenario import Scenario, open_scenario, validate
 from testbed.site import Route, Site, make_site
 from traffic.kinds import ATTACKS
 
@@ -64,12 +64,18 @@ def repertoire(site: Site) -> list[Route]:
     ]
 
 
+def _traffic(scenario: Scenario) -> tuple:
+    return scenario.topology, scenario.traffic, scenario.attacks, scenario.detectors.hosts
+
+
 def training_site(site: Site) -> Site:
     detectors = site.scenario.detectors
     if not detectors.training.scenario:
         return site
     written = open_scenario(detectors.training.scenario)
     other = validate(written)
+    if _traffic(other) == _traffic(site.scenario):
+        return site
     if other.detectors.training.scenario not in (None, detectors.training.scenario):
         raise SettingError("detectors.training.scenario", "that scenario learns from yet another; name that one here")
     same = detectors.model_copy(update={"hosts": other.detectors.hosts})

@@ -140,7 +140,7 @@ def _model(choice: Choice, train: Lessons, validation: Lessons, calibration: Les
             detector = Plugin(choice.use, options)
         use_one_thread()
         course = Course(
-            train.episodes(placed),
+            lambda: train.episodes(placed),
             lambda: validation.episodes(placed),
             lambda scores: scoring.cost(train.spread(scores, placed), train.truths, settings.false_alerts),
             settings.window,

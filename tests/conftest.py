@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).resolve().parent.parent
+SMALL = ROOT / "tests" / "small.yaml"
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +19,75 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data; their terms forbid shipping them")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def model_cache(tmp_path_factory):
+    """Empty at the start, so that training is tested too, and never the user's."""
+    os.environ["TESTBED_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+class Command:
+    """The command line, as users call it."""
+
+    def __init__(self, folders):
+        self._folders = folders
+
+    def argv(self, *arguments, **settings):
+        changes = [part for key, value in settings.items() for part in ("--set", f"{key.replace('__', '.')}={value}")]
+        return [sys.executable, "-m", "testbed", *map(str, arguments), *changes]
+
+    def __call__(self, *arguments, status=0, text="", **settings):
+        done = subprocess.run(self.argv(*arguments, **settings), input=text, capture_output=True, text=True, cwd=ROOT)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stdout + done.stderr
+
+    def folder(self):
+        return self._folders.mktemp("run") / "out"
+
+    def run(self, scenario=SMALL, engine="simulate", *more, status=0, **settings):
+        from testbed.recording import StoredRun
+
+        folder = self.folder()
+        self("run", scenario, "--engine", engine, "--out", folder, *more, status=status, **settings)
+        return StoredRun(folder)
+
+
+@pytest.fixture(scope="session")
+def testbed(tmp_path_factory):
+    return Command(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def small():
+    return SMALL
+
+
+@pytest.fixture(scope="session")
+def make_site():
+    from testbed.scenario import open_scenario
+    from testbed.site import open_site
+
+    return lambda *settings, scenario=SMALL: open_site(open_scenario(Path(scenario), settings))
+
+
+@pytest.fixture(scope="session")
+def in_seal():
+    """Call a function inside a fresh seal, and get its result."""
+    import cloudpickle
+
+    from topology import seal
+
+    program = (
+        "import os, pickle, sys; from topology import seal; seal.enter();"
+        "sys.stdout.buffer.write(pickle.dumps(pickle.load(sys.stdin.buffer)())); sys.stdout.flush(); os._exit(0)"
+    )
+
+    def call(function):
+        command = seal.command([sys.executable, "-c", program])
+        done = subprocess.run(command, input=cloudpickle.dumps(function), capture_output=True, cwd=ROOT, timeout=120)
+        assert done.returncode == 0, done.stderr.decode()
+        return cloudpickle.loads(done.stdout)
+
+    return call

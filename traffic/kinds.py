@@ -50,7 +50,7 @@ _ORDINARY = {CLOSED: 0.96, RESET: 0.03, HALF_OPEN: 0.01}
 _REQUEST = tail(400, 0.4, MSS)
 
 BENIGN_KINDS = {
-    "http": Kind(TCP, 80, 20, _ORDINARY, tail(0.3, 1.0, 30), _REQUEST, tail(6500, 1.3, 5e6)),
+    "http": Kind(TCP, 80, 20, _ORDINARY, tail(0.3, 1.0, 30), _REQUEST, tail(5300, 1.3, 5e6)),
     "dns": Kind(UDP, 53, 2, None, tail(0.005, 1.0, 0.5), between(28, 60), tail(110, 0.5, 1200), always(1)),
     "ssh": Kind(TCP, 22, 150, _ORDINARY, tail(15, 1.2, 1800), between(36, 100), tail(150, 0.8, MSS), between(8, 16), 2),
     "bulk": Kind(TCP, 443, 620, _ORDINARY, tail(2, 0.8, 120), _REQUEST, tail(300e3, 1.2, 100e6)),

@@ -1,0 +1,5 @@
+# Handshakes that are never finished, barely more often than honest ones fail.
+extends: shop.yaml
+
+attacks:
+  syn_flood: {kind: syn_flood, from: bot, to: store, rate: 0.5/s, at: 1m, for: 1m, every: 4m}

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detector.gossip import wire
+from detector.gossip.routes import SHARE, WANT, places, rounds
+from detector.gossip.wire import Wire
+
+KEY, VALUES = b"k" * 32, np.array([[1, 2], [3, 4]], np.float32)
+
+
+def ends():
+    return Wire(KEY, 0, range(3), 2), Wire(KEY, 1, range(3), 2)
+
+
+def test_a_datagram_arrives_as_it_was_sent():
+    sender, receiver = ends()
+    data = sender.pack(1, SHARE, 5, 0b101, VALUES.tobytes())
+    got = receiver.unpack(data)
+    assert (got.sender, got.kind, got.window, got.mask, got.values.tolist()) == (0, SHARE, 5, 0b101, VALUES.tolist())
+    assert len(data) + 28 == wire.size(SHARE, 0b101, 2)
+
+
+@given(st.data())
+def test_any_changed_bit_or_cut_is_dropped_and_counted(data):
+    sender, receiver = ends()
+    sound = sender.pack(1, SHARE, 5, 0b101, VALUES.tobytes())
+    changed = bytearray(sound)
+    changed[data.draw(st.integers(0, len(sound) - 1))] ^= 1 << data.draw(st.integers(0, 7))
+    assert receiver.unpack(bytes(changed)) is None
+    assert receiver.unpack(sound[: data.draw(st.integers(0, len(sound) - 1))]) is None
+    assert receiver.rejected["forged"] + receiver.rejected["truncated"] == 2
+    assert receiver.unpack(sound)
+
+
+def test_forged_replayed_and_poisoned_datagrams_are_dropped_and_counted():
+    sender, receiver = ends()
+    sound = sender.pack(1, WANT, 5, 1)
+    assert receiver.unpack(sound)
+    bad = [
+        Wire(b"another key", 0, range(3), 2).pack(1, WANT, 6, 1),
+        sound,
+        sender.pack(2, WANT, 5, 1),  # meant for someone else
+        sound[:20],
+        sender.pack(1, SHARE, 5, 0b11, (VALUES * np.nan).tobytes()),
+        sender.pack(1, SHARE, 5, 0b111, VALUES.tobytes()),
+        sender.pack(1, WANT, 5, 0b1000),
+    ]
+    assert [receiver.unpack(data) for data in bad] == [None] * 7
+    assert receiver.rejected == {"forged": 1, "replayed": 2, "truncated": 1, "not_finite": 1, "malformed": 2}
+
+
+@pytest.mark.parametrize("width", [1, 8, 37, wire.MOST_FLOATS])
+def test_a_full_datagram_fits_the_mtu(width):
+    assert 1500 - 4 * width < wire.size(SHARE, (1 << wire.capacity(width)) - 1, width) <= 1500
+
+
+def copies_delivered(size, fanout, down):
+    """How many times each host gets host 0's message."""
+    copies = [1] + [0] * (size - 1)
+    for number in range(len(rounds(0, size, fanout))):
+        for host in [host for host in range(size) if copies[host] and not down >> host & 1]:
+            for peer, origins in rounds(host, size, fanout, down)[number].items():
+                copies[peer] += origins & 1
+    return copies
+
+
+@given(st.integers(1, 253), st.integers(1, 5))
+def test_each_message_reaches_each_peer_once_within_the_fanout(size, fanout):
+    assert copies_delivered(size, fanout, 0) == [1] * size
+    assert all(len(sends) <= fanout for sends in rounds(0, size, fanout))
+
+
+@given(st.integers(2, 70), st.integers(1, 4), st.integers(0, 2**70))
+def test_dead_peers_are_routed_around(size, fanout, dead):
+    down = dead & (1 << size) - 2
+    copies = copies_delivered(size, fanout, down)
+    assert all(copies[host] for host in places(~down & (1 << size) - 1))

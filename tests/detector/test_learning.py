@@ -1,0 +1,112 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch_geometric.nn import GATConv
+
+from detector.graph import Gat, embed_views, infomax_loss
+from detector.learner import Network
+from detector.ppo import CHUNK, RecurrentPPO
+from detector.settings import LearnerOptions
+from detector.window import FEATURES
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+
+
+def memory_task(rows):
+    """A cue shows for one step; three steps later the right action is to say whether it did."""
+    cue = torch.rand(rows, 1, 2 * CHUNK) < 0.5
+    features = torch.zeros(rows, 1, 2 * CHUNK, len(FEATURES))
+    features[..., 0] = 4.0 * cue - 2
+    label = cue.roll(3, dims=2).to(torch.int8)
+    label[..., :3] = -1
+    return {"features": features, "label": label}
+
+
+def accuracy_after_training(memory):
+    """From rewards alone, with no supervised loss."""
+    network = Network(LearnerOptions(graph="none", memory=memory))
+    trainer = RecurrentPPO(network, 32, 0.01)
+    for _ in range(120):
+        chunks, _ = trainer.roll_out(memory_task(64), torch.zeros(64, 1, 64))
+        for picked in torch.randperm(len(chunks)).chunk(2):
+            trainer.learn(chunks, picked)
+    task = memory_task(200)
+    alerts = network.logit(network(task, torch.zeros(200, 1, 64))[0]) > 0
+    return (alerts == task["label"])[task["label"] >= 0].float().mean()
+
+
+def test_recurrent_ppo_solves_a_memory_task_that_a_feed_forward_policy_fails():
+    assert accuracy_after_training(memory=True) > 0.97
+    assert accuracy_after_training(memory=False) < 0.55
+
+
+def test_an_update_sees_the_probabilities_that_the_policy_acted_on():
+    network = Network(LearnerOptions())
+    trainer = RecurrentPPO(network, 32, 0.01)
+    shape = (3, 4, 3 * CHUNK)
+    inputs = {
+        "features": torch.randn(*shape, len(FEATURES)),
+        "label": torch.zeros(shape),
+        "clique": torch.randint(2, shape),
+    }
+    chunks, _ = trainer.roll_out(inputs, torch.zeros(3, 4, 64))
+    picked = torch.randperm(len(chunks))
+    again = trainer.policy.dist_fn(network.logit(trainer.replay(chunks, picked)[1])).log_prob(chunks.action[picked])
+    assert torch.allclose(again, chunks.log_probability[picked], atol=1e-5)
+    assert chunks.state[3:].abs().min() > 0  # later chunks start from what the earlier ones left
+
+
+def centrally(gat, messages):
+    """The same weights in the stock sparse layers, on one whole clique."""
+    edges, layers = torch.cartesian_prod(*[torch.arange(len(messages))] * 2).T, []
+    for dense in (gat.first, gat.second):
+        layers.append(GATConv(dense.in_channels, dense.out_channels, heads=dense.heads))
+        layers[-1].load_state_dict(
+            {key: value[0] if "att" in key else value for key, value in dense.state_dict().items()}
+        )
+    hidden = torch.nn.functional.elu(layers[0](messages, edges) + gat.skip(messages))
+    return layers[1](hidden, edges) + hidden
+
+
+@given(st.integers(1, 7), st.floats(0, 1), st.integers(0, 99))
+def test_a_hosts_embedding_is_the_central_one_of_the_peers_it_heard(hosts, coverage, seed):
+    torch.manual_seed(seed)
+    gat, messages = Gat(5), torch.randn(hosts, 3, 5)
+    heard = (torch.rand(hosts, 3, hosts) <= coverage) | torch.eye(hosts, dtype=torch.bool)[:, None]
+    embeddings = embed_views(gat, messages, heard, torch.arange(hosts))
+    for host in range(hosts):
+        for window in range(3):
+            view = heard[host, window]
+            expected = centrally(gat, messages[view, window])[view[:host].sum()]
+            assert torch.allclose(embeddings[host, window], expected, atol=1e-4)
+
+
+def test_infomax_falls_well_below_chance_on_one_subnet(make_site):
+    from detector.scaling import Scaler
+    from testbed.syllabus import TRAIN
+    from testbed.training import Lessons
+
+    site = make_site()
+    episodes = Lessons(site, TRAIN, lambda *_: None).episodes(site.subnet == 0)[:8]
+    windows = Scaler(episodes)(np.concatenate([episode.windows for episode in episodes], axis=1))
+    graphs, network = torch.from_numpy(windows).transpose(0, 1), Network(LearnerOptions())
+    optimiser, clique = torch.optim.Adam(network.parameters(), 0.01), torch.ones(1, 6, 6, dtype=torch.bool)
+
+    def loss(features):
+        return infomax_loss(
+            network.graph, network.message(features), clique, torch.ones(len(features), 6, dtype=torch.bool)
+        )
+
+    for _ in range(300):
+        optimiser.zero_grad()
+        loss(graphs[torch.randint(2400, (64,))]).backward()
+        optimiser.step()
+    assert loss(graphs[2400:]) < 0.6 * 2 * math.log(2)

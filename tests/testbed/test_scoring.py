@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from testbed import scoring
+from testbed.truth import Span, Truth
+
+
+def measured(*alerting, dead=()):
+    """100 windows of 3 s at two hosts. The first is attacked from 31 s to 59 s, in windows 10 to 19."""
+    label, scores = np.zeros((2, 100), np.int8), np.zeros((2, 100))
+    label[0, 10:20] = 1
+    for cells in alerting:
+        scores[cells] = 1
+    for cells in dead:
+        scores[cells] = np.nan
+    decided = np.tile(np.arange(1, 101) * 3 + 0.25, (2, 1))
+    return scoring.measure(
+        scores, 0.5, decided, Truth(3, label, [Span("a", 31, 59, [0])]), ["x", "y"], np.ones(2, bool)
+    )
+
+
+def test_time_to_detect_runs_from_the_first_packet_to_the_decision():
+    result = measured(np.s_[0, 12:20], np.s_[1, 10:12])  # the second host is not targeted, and does not count
+    assert (result["caught"], result["time_to_detect_s"]) == (1, 39.25 - 31)
+    assert (result["precision"], result["recall"], result["fpr"]) == (0.8, 0.8, 2 / 190)
+    assert result["any_host"]["recall"] == 1
+
+
+@pytest.mark.parametrize(
+    "alerting", [np.s_[0, 0:0], np.s_[0, 9:25], np.s_[0, 20:22]], ids=["silent", "ringing", "late"]
+)
+def test_a_miss_costs_the_whole_attack(alerting):
+    result = measured(alerting)
+    assert (result["caught"], result["time_to_detect_s"]) == (0, 28)
+
+
+def test_an_alert_that_stops_and_starts_again_catches():
+    assert measured(np.s_[0, 9:12], np.s_[0, 13:15])["time_to_detect_s"] == 42.25 - 31
+
+
+def test_an_alarm_that_never_stops_counts_120_an_hour():
+    result = measured(np.s_[:, :])
+    assert result["attack_free_hours"] == pytest.approx(80 * 3 / 3600)
+    assert result["false_alerts_per_hour"] == pytest.approx(120)
+    assert result["roc_auc"] == 0.5
+
+
+def test_alerts_are_false_only_from_30_s_after_an_attack():
+    assert measured(np.s_[:, 20:30])["false_alerts"] == 0
+    assert measured(np.s_[0, 30], np.s_[1, 39])["false_alerts"] == 1
+    assert measured(np.s_[0, 30], np.s_[1, 40])["false_alerts"] == 2
+
+
+def test_a_dead_detector_misses_and_what_is_undefined_is_null():
+    result = measured(dead=[np.s_[0, :]])
+    assert (result["recall"], result["precision"], result["per_host"]["y"]["recall"]) == (0, None, None)
+    assert result["roc_auc"] < 0.5
+
+
+def test_the_interval_is_the_exact_poisson_one():
+    assert scoring.rate_interval(5, 10) == pytest.approx([0.16235, 1.16683], abs=1e-5)
+    assert scoring.rate_interval(0, 1) == pytest.approx([0, 3.6889], abs=1e-4)
+
+
+@given(st.integers(0, 999), st.floats(4, 40))
+def test_the_threshold_is_the_lowest_that_keeps_the_budget(seed, per_hour):
+    scores = np.random.default_rng(seed).normal(size=(3, 2400))
+    threshold, how = scoring.calibrate([scores], [Truth(3, np.zeros((3, 2400), np.int8), [])], per_hour / 3600)
+    over, at = (
+        scoring.count_incidents(np.flatnonzero(a.any(axis=0)), 3) for a in (scores > threshold, scores >= threshold)
+    )
+    assert over < int(2 * per_hour + 1e-9) <= at + 1
+    assert at >= int(2 * per_hour - 1e-9)
+    assert "budget" in how
+
+
+def test_too_little_quiet_time_falls_back_on_f1_and_says_so():
+    truth = Truth(3, np.array([[0, 0, 1, 0, 1, 1]], np.int8), [])
+    threshold, how = scoring.calibrate([np.array([[1.0, 2, 3, 4, 5, 6]])], [truth], 1 / 3600)
+    assert (threshold, how.startswith("best validation F1")) == (2.5, True)
