@@ -64,9 +64,7 @@ def _warnings(recording: Recording, lacks: str, unlabelled: int) -> list[str]:
     if lacks:
         warnings.append(f"The file has no {lacks}: it serves for per-flow learning, but cannot be replayed.")
     if 0 < unlabelled < len(flows):
-        warnings.append(
-            f"{unlabelled:,} flows have no label or a background one; they do not count as benign."
-        )
+        warnings.append(f"{unlabelled:,} flows have no label or a background one; they do not count as benign.")
     if empty := int(((flows["packets_out"] == 0) & (flows["packets_back"] == 0)).sum()):
         warnings.append(f"{empty:,} flows have a packet count of 0 in the file.")
     return warnings
@@ -94,9 +92,7 @@ class _Sample:
             return []
         rows, attack = pl.concat(self._rows, how="diagonal"), np.arange(benign + attacks) >= benign
         scores = {column.name: _accuracy(column, attack) for column in rows}
-        telling = sorted(
-            (-score, name.partition("\0")[0]) for name, score in scores.items() if score >= GIVEAWAY
-        )
+        telling = sorted((-score, name.partition("\0")[0]) for name, score in scores.items() if score >= GIVEAWAY)
         if not telling:
             return []
         named = ", ".join(f"{name or 'an unnamed column'} ({-score:.1%})" for score, name in telling[:5])
