@@ -78,7 +78,7 @@ def _with_ours(path: Path) -> tuple[int, int]:
 
 def _with_pandas(path: Path) -> tuple[int, int]:
     """The same cleaning, written for speed: text is read as categories and cleaned once for each value."""
-    import pandas as pd
+    import pandas as pd  # type: ignore[import-untyped]
 
     text = ["srcip", "sport", "dstip", "dsport", "proto", "state", "attack_cat"]
     numbers = ["dur", "sbytes", "dbytes", "spkts", "dpkts", "stime", "label"]
@@ -98,7 +98,7 @@ def _with_pandas(path: Path) -> tuple[int, int]:
 
 
 def _with_nfstream(path: Path) -> tuple[int, int]:
-    from nfstream import NFStreamer
+    from nfstream import NFStreamer  # type: ignore[import-untyped]
 
     flows = NFStreamer(str(path), n_dissections=0, decode_tunnels=False, accounting_mode=1)
     packets = [flow.bidirectional_packets for flow in flows]
@@ -132,7 +132,10 @@ def _write_capture(path: Path, size: int) -> None:
         file.write(np.array([0xA1B2C3D4, 0x00040002, 0, 0, 65535, 1], "<u4").tobytes())
         number = np.arange(1000)
         while file.tell() < size:
-            ends = [(0xC6120000 + number % 5000, 1024 + number // 5000), (0xC6130000 + number % 50, 80)]
+            ends: list[tuple[Any, Any]] = [
+                (0xC6120000 + number % 5000, 1024 + number // 5000),
+                (0xC6130000 + number % 50, 80),
+            ]
             for step, (back, flags, payload) in enumerate(talk):
                 (source, sport), (target, dport) = ends[back], ends[1 - back]
                 micros = (number[0] * len(talk) + step * 1000 + number % 1000) * 50
@@ -143,7 +146,7 @@ def _write_capture(path: Path, size: int) -> None:
                 records[:, :16] = np.stack(np.broadcast_arrays(*header), 1).astype("<u4").view(np.uint8)
                 records[:, 28] = 0x08  # Ethernet's type for IPv4
                 records[:, 30:70] = np.stack(np.broadcast_arrays(*words), 1).astype(">u4").view(np.uint8)
-                file.write(records)
+                file.write(records.data)
             number += 1000
 
 
