@@ -14,14 +14,22 @@ _MARKERS = "osD^vPX"  # so that lines differ in print too
 def draw_shares(rows: list[Row]) -> Figure:
     figure = sheet(2.3)
     axes = figure.add_subplot(ylabel="share of flows")
-    edges, total = np.arange(len(rows) + 1) - 0.5, sum(row["flows"] for row in rows)
-    top, attack = (np.array([row[key] for row in rows]) / total for key in ("flows", "attack_flows"))
+    edges = np.arange(len(rows) + 1) - 0.5
+    top, attack = (np.array([row[key] / row["total"] for row in rows]) for key in ("flows", "attack_flows"))
     axes.stairs(top - attack, edges, fill=True, color=BLUE, label="not labelled as attack")
     if attack.any():
         axes.stairs(top, edges, baseline=top - attack, fill=True, color=RED, label="attack")
     if len(rows) <= 60:
         axes.vlines(edges, 0, top.max(), "white", linewidth=150 / len(rows) ** 1.2)
-    axes.axhline(1 / len(rows), color=INK, linestyle="dashed", linewidth=0.8, label="even share")
+    axes.stairs(
+        [row["even_share"] for row in rows],
+        edges,
+        baseline=None,
+        color=INK,
+        linestyle="dashed",
+        linewidth=0.8,
+        label="even share",
+    )
     fit = 100 // (2 + max(len(row["host"]) for row in rows))  # labels across the page
     ticks = range(0, len(rows), -(-len(rows) // fit))
     axes.set_xticks(ticks, [rows[tick]["host"] for tick in ticks])
@@ -45,7 +53,9 @@ def draw_trade_off(rows: list[Row], budget: float) -> Figure:
     keys.append(axes.axvline(budget, color=INK, linestyle="dashed", linewidth=0.8))
     axes.set_xscale("symlog", linthresh=1, linscale=0.5)
     most = max(budget, 1, *(row["false_alerts_per_hour"] for row in rows))
-    axes.set_xticks(ticks := [t for t in (0, 0.5, 1, 2, 5, 10, 20, 50, 100) if t <= 1.2 * most], map(str, ticks))
+    axes.set_xticks(
+        ticks := [t for t in (0, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500) if t <= 1.2 * most], map(str, ticks)
+    )
     axes.set(xlim=(-0.05, 1.2 * most), ylim=(0, 1.12 * max(row["time_to_detect_s"] for row in rows)))
     axes.grid()
     figure.legend(keys, [*names, "budget"], loc="outside right upper", ncols=1 + len(names) // 14)

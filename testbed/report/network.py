@@ -24,13 +24,11 @@ _KINDS = {  # by (attacks, monitored)
 
 
 def draw_network(nodes: pl.DataFrame, flows: pl.DataFrame) -> Figure:
-    """`nodes` has a `node` number; `flows` has who talks to whom, and in how many `attack` flows."""
+    """`nodes` has each one's `node` number and whom it `serves`; `flows` counts each client's `attack` flows."""
     attackers = flows.filter(pl.col("attack") > 0)["client"].implode()
     nodes = nodes.with_columns(attacks=pl.col("node").is_in(attackers), monitored=pl.col("agent") >= 0)
-    balancers = nodes.filter(role="balancer")
     hosts = nodes.filter(pl.col("role") != "balancer").with_columns(
-        right=pl.col("nat").is_null()
-        & (pl.col("monitored").any().over("subnet") | pl.col("subnet").is_in(balancers["subnet"].implode()))
+        right=pl.col("nat").is_null() & (pl.col("monitored") | pl.col("serves").is_not_null()).any().over("subnet")
     )
     sides = [_merge_boxes(hosts.filter(right=right)) for right in (False, True)]
     height = _PITCH * max(side["box"].n_unique() for side in sides)
@@ -38,8 +36,7 @@ def draw_network(nodes: pl.DataFrame, flows: pl.DataFrame) -> Figure:
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(-0.3, height))
     axes.set_axis_off()
     _draw_device(axes, (WIDTH / 2, height / 2), "router", INK)
-    backends = flows.join(balancers, left_on="target", right_on="node").select("server", "name").unique().sort("name")
-    watched = set(balancers.filter("monitored")["name"])
+    watched = set(nodes.filter("monitored", role="balancer")["name"])
     for side, sign in zip(sides, (-1, 1), strict=True):
         fork, between, edge = (WIDTH / 2 + sign * reach for reach in (0.55, 1.25, WIDTH / 2 - _BOX_WIDTH - 0.05))
         boxes = side.partition_by("box")
@@ -47,9 +44,8 @@ def draw_network(nodes: pl.DataFrame, flows: pl.DataFrame) -> Figure:
         for place, members in enumerate(boxes):
             y = height * (1 - (place + 0.5) / len(boxes))
             _draw_subnet(axes, (min(edge, edge + sign * _BOX_WIDTH), y), members)
-            serving = backends.filter(pl.col("server").is_in(members["node"].implode()))["name"]
-            kind, names = ("balancer", serving) if sign > 0 else ("NAT", members["nat"].drop_nulls())
-            devices = names.unique(maintain_order=True).to_list()
+            kind, names = ("balancer", members["serves"]) if sign > 0 else ("NAT", members["nat"])
+            devices = names.drop_nulls().unique(maintain_order=True).to_list()
             new = [name for name in devices if name not in rows]  # each is drawn beside the first box that it serves
             for row in sorted({rows[name] for name in devices if name in rows}):
                 axes.plot([between, edge], [row, y], color=GREY, zorder=0)
@@ -58,7 +54,7 @@ def draw_network(nodes: pl.DataFrame, flows: pl.DataFrame) -> Figure:
             if new:
                 rows |= dict.fromkeys(new, y)
                 label = f"{kind}\n{new[0][:14]}" if len(new) == 1 else count(len(new), kind)
-                label += "\n(for some)" * (kind == "NAT" and len(names) < len(members))
+                label += "\n(for some)" * (kind == "NAT" and names.has_nulls())
                 _draw_device(axes, (between, y), label, BLUE if watched & set(new) else INK)
     present = set(hosts.select("attacks", "monitored").unique().rows())
     keys = [

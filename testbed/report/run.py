@@ -9,18 +9,21 @@ from testbed import closing, scoring
 from testbed.recording import StoredRun
 from testbed.report import charts, timelines
 from testbed.report.network import draw_network
-from testbed.report.page import Page, Row, count, facts, flatten
+from testbed.report.page import Page, Row, count, facts, flatten, text
 from testbed.report.timelines import Scored
 from testbed.report.verdict import run_verdict, span
 from testbed.truth import Truth
+from topology.plan import make_plan
+from topology.settings import Topology
 
 _THRESHOLDS = 24  # tried for each detector
 
 
 def run_page(stored: StoredRun) -> Page:
     metrics, manifest = stored.metrics, stored.manifest
-    settings = Detectors.model_validate(yaml.safe_load((stored.folder / "scenario.yaml").read_bytes())["detectors"])
-    nodes = stored.table("nodes").with_row_index("node").cast({"node": pl.Int32})
+    scenario = yaml.safe_load((stored.folder / "scenario.yaml").read_bytes())
+    settings = Detectors.model_validate(scenario["detectors"])
+    nodes = _read_nodes(stored, Topology.model_validate(scenario["topology"]))
     hosts = nodes.filter(pl.col("agent") >= 0).sort("agent")["name"].to_list()
     flows = (
         pl.scan_parquet(stored.folder / "flows.parquet", glob=False)  # too large to load whole
@@ -37,6 +40,7 @@ def run_page(stored: StoredRun) -> Page:
         span(decided.shape[1] * truth.window),
     ]
     badges += [count(len(hosts), "monitored host"), f"seed {manifest['seeds']['run']}"]
+    badges += [count(len(metrics["faults"]), "fault")] * bool(metrics["faults"])
     page = Page(stored.folder, metrics["scenario"], badges, run_verdict(metrics, settings), metrics["valid"])
     page.section("Network")
     caption = "A box is a subnet. Attackers are the hosts that opened a flow labelled as an attack."
@@ -61,6 +65,16 @@ def add_repeat(page: Page, engine: str) -> None:
     words = ["sudo"] * (engine == "emulate") + ["testbed", "run", "scenario.yaml", "--engine", engine]
     page.command("In this report's folder, whose scenario has every setting filled in:", words)
     page.listing("scenario.yaml")
+
+
+def _read_nodes(stored: StoredRun, topology: Topology) -> pl.DataFrame:
+    """With each one's `node` number, and the balancer that it `serves`, which the flows show only if it got any."""
+    nodes = stored.table("nodes").with_row_index("node").cast({"node": pl.Int32})
+    subnets = nodes.filter(role="host").group_by("subnet", maintain_order=True).agg("name")["name"].to_list()
+    recorded = subnets[sum(subnet.copies for subnet in topology.subnets.values()) :]
+    balancers = make_plan(topology.model_copy(update={"links": {}}), recorded).balancers
+    serves = {node: name for name, balancer in balancers.items() for node in balancer.backends}
+    return nodes.with_columns(serves=pl.Series(map(serves.get, range(len(nodes))), dtype=pl.String))
 
 
 def _read_scores(stored: StoredRun, hosts: list[str], truth: Truth) -> list[Scored]:
@@ -99,8 +113,8 @@ def _add_timelines(page: Page, truth: Truth, detectors: list[Scored], hosts: lis
         "A detector's hosts share one scale, compressed far from the threshold. A gap is a window with no decision."
     )
     if some_hosts:
-        which = "most attacked" if truth.attacks else "first"
-        caption += f" Shown: the {max(map(len, shown))} {which} of {len(hosts):,} hosts."
+        which = "attacked longest, then those with most alerts" if truth.attacks else "with most alerts"
+        caption += f" Of {len(hosts):,} hosts, it shows {max(map(len, shown))}: those {which}."
     if some_time:
         caption += " This is the time around the first attack." if truth.attacks else " This is the run's start."
     page.figure("scores", caption, timelines.draw_scores(truth, detectors, hosts))
@@ -110,23 +124,25 @@ def _add_timelines(page: Page, truth: Truth, detectors: list[Scored], hosts: lis
 
 
 def _add_shares(page: Page, nodes: pl.DataFrame, flows: pl.DataFrame) -> None:
-    balanced = flows.filter(pl.col("target") != pl.col("server"))
-    if len(balanced):
+    if nodes["serves"].count():
         title, caption = "Each backend's share", "The flows sent to a balancer, by the backend that it chose."
+        nodes, flows = nodes.drop_nulls("serves"), flows.filter(pl.col("target") != pl.col("server"))
     else:
-        title, caption = "Each host's share", "No flow crossed a balancer. The flows sent to each monitored host."
+        title, caption = "Each host's share", "There is no balancer. These are the flows sent to monitored hosts."
         nodes = nodes.filter(pl.col("agent") >= 0)
-    served = (
-        (balanced if len(balanced) else flows)
-        .group_by("server")
-        .agg(pl.sum("flows"), attack_flows=pl.sum("attack"))
-        .join(nodes, left_on="server", right_on="node")
-        .sort("server")
-        .select(pl.col("name").alias("host"), "flows", "attack_flows", share=pl.col("flows") / pl.sum("flows"))
+    served = flows.group_by(node="server").agg(pl.sum("flows"), attack_flows=pl.sum("attack"))
+    shares = (
+        nodes.join(served, "node", "left")
+        .sort("serves", "node")
+        .select(pl.col("name").alias("host"), pl.col("serves").alias("balancer"), "flows", "attack_flows")
+        .fill_null(0)
+        .with_columns(total=pl.sum("flows").over("balancer"), even_share=1 / pl.len().over("balancer"))
+        .filter(pl.col("total") > 0)
+        .with_columns(share=pl.col("flows") / pl.col("total"))
     )
-    if rows := served.to_dicts():
+    if rows := shares.to_dicts():
         page.section(title)
-        page.figure("shares", f"{caption} A host that got none is left out.", charts.draw_shares(rows))
+        page.figure("shares", caption, charts.draw_shares(rows))
         page.table("shares", "Flows by host", rows)
 
 
@@ -153,7 +169,7 @@ def _add_trade_off(page: Page, truth: Truth, decided: np.ndarray, detectors: lis
     caption = (
         f"Lower left is better. A marker is the threshold that was set beforehand; its line tries others in hindsight, "
         f"on {count(len(truth.attacks), 'attack')} and {span(hours * 3600)} free of attacks, where one false alert is "
-        f"{1 / hours:.3g} an hour. A line can rise again, since an alert that never stops catches nothing."
+        f"{text(1 / hours)} an hour. A line can rise again, since an alert that never stops catches nothing."
     )
     page.figure("trade_off", caption, charts.draw_trade_off(rows, budget))
     page.table("trade_off", "Each threshold tried", rows)

@@ -39,7 +39,8 @@ def close_up(truth: Truth, detectors: list[Scored]) -> tuple[list[np.ndarray], s
     windows, first = truth.label.shape[1], next(iter(truth.attacks), None)
     start = max(min(truth.windows_of(first).start - _WINDOWS // 4, windows - _WINDOWS), 0) if first else 0
     during = slice(start, min(start + _WINDOWS, windows))
-    order = np.argsort(-(truth.label[:, during] > 0).sum(axis=1), kind="stable")
+    alerts = np.sum([(d.scores[:, during] > d.threshold).sum(axis=1) for d in detectors], axis=0)
+    order = np.lexsort((-alerts, -(truth.label[:, during] > 0).sum(axis=1)))
     return [np.sort(order[detector.placed[order]][:_LANES]) for detector in detectors], during
 
 

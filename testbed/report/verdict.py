@@ -46,7 +46,7 @@ def _result(result: Row) -> str:
     if (rate := result["false_alerts_per_hour"]) is None:
         cost = "false alerts not counted" if result.get("f1") is None else f"an F1 of {result['f1']:.2f}"
     else:
-        cost = f"{rate:.3g} false alerts an hour" if rate else "no false alert"
+        cost = f"{rate:{'.2g' if rate < 10 else ',.0f'}} false alerts an hour" if rate else "no false alert"
     if not result["attacks"]:
         return f"met no labelled attack, with {cost}"
     caught = f"caught {result['caught']:,} of {count(result['attacks'], 'attack')}"
@@ -80,7 +80,7 @@ def _evidence(name: str, result: Row, budget: float) -> list[str]:
         line += f" The false alerts of {name} are over the budget of {budget:.3g} an hour."
     elif hours * budget < _FEW_ALERTS:
         line += f" It is too little time to check the budget of false alerts ({budget:.3g} an hour)."
-    return [f"{line} A sweep over seeds gives intervals for a comparison."]
+    return [line + " One run gives no interval for the time to detect." * (result["attacks"] >= _FEW_ATTACKS)]
 
 
 def sweep_verdict(metrics: Row) -> list[str]:

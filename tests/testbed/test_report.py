@@ -136,6 +136,14 @@ def test_backends_shares_count_the_flows_through_the_balancer(run):
         assert int(row["attack_flows"]) == (own["attack"] > 0).sum()
 
 
+def test_backends_that_a_source_hash_starves_behind_the_nat_are_shown(tmp_path):
+    settings = "topology.balancers.store.policy=source_hash", "duration=3s", "attacks.flood=null"
+    folder, _ = simulate(
+        Path("dos"), tmp_path / "out", *settings, "detectors.run=always", "detectors.false_alerts=60/h"
+    )
+    assert sorted(float(row["share"]) for row in table(folder, "shares")) == [0, 0, 0, 0, 0, 1]
+
+
 def test_a_hostile_name_stays_text_and_the_command_repeats_the_run(run, view):
     page = view(run.folder)
     assert page.inner_text("h1") == HOSTILE and page.title().startswith(HOSTILE)
