@@ -112,7 +112,7 @@ def _unsw_rows(count: int) -> bytes:
         attack = random.random() < 0.08
         kind = random.choice(["tcp,FIN", "udp,CON", "arp,INT"], p=[0.76, 0.235, 0.005])
         source, target, out, back, a, b = random.integers(1, [10, 20, 80, 80, 1 << 32, 1 << 32])
-        sport, dport = random.integers(1024, 1 << 16), random.choice([53, 80, random.integers(1 << 16)])
+        sport, dport = random.integers(1024, 1 << 16), random.choice([53, 80, int(random.integers(1 << 16))])
         x, start = random.random(10), 1_400_000_000 + row // 25 - random.integers(3)
         lines.append(
             f"198.18.0.{source},{sport},198.19.126.{target},{dport},{kind},{x[0]:.6f},{out * 90},"
