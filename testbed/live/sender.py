@@ -39,17 +39,22 @@ def run_sender(job: Job, wires: Mapping[int, socket.socket], wait_for_start: Cal
 class Sender:
     def __init__(self, plan: Plan, workload: Workload, wires: Mapping[int, socket.socket]) -> None:
         seal.require()
-        self._plan, self._workload = plan, workload
+        self._plan, self._workload, self._wires = plan, workload, wires  # held, to keep them open
         self._descriptors = np.full(plan.hosts, -1)
         self._descriptors[list(wires)] = [wire.fileno() for wire in wires.values()]
 
-    def send(self, planned: np.ndarray, clock: Clock) -> np.ndarray:
-        """Returns how late each packet left in scenario seconds; negative where it did not."""
+    def headers(self, planned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each packet's frame header, and the host that sends it."""
         sightings = np.empty(len(planned), SIGHTING)
         sightings["time"], sightings["row"] = planned["time"], np.arange(len(planned))
         sightings["node"] = senders = self._workload.journeys(planned, self._plan)["sender"]
         packets, own = self._workload.seen(planned, sightings, self._plan), self._plan.address[senders]
         next_hop = np.where(packets["dst"] >> 8 == own >> 8, packets["dst"], own >> 8 << 8 | GATEWAY)
-        headers = frames.headers(packets, own.astype(np.int64) | MAC_PREFIX, next_hop.astype(np.int64) | MAC_PREFIX)
+        macs = (address.astype(np.int64) | MAC_PREFIX for address in (own, next_hop))
+        return frames.headers(packets, *macs), senders
+
+    def send(self, planned: np.ndarray, clock: Clock) -> np.ndarray:
+        """Returns how late each packet left in scenario seconds; negative where it did not."""
+        headers, senders = self.headers(planned)
         due = clock.origin_ns + (planned["time"] * clock.slowdown * 1e9).astype(np.int64)
-        return send(headers, packets["size"], self._descriptors[senders], due) / 1e9 / clock.slowdown
+        return send(headers, planned["size"], self._descriptors[senders], due) / 1e9 / clock.slowdown

@@ -1,0 +1,28 @@
+"""Calling a benchmark's function inside a seal of its own."""
+
+import json
+import os
+import subprocess
+
+from testbed.processes import sealed, take_payload
+from topology import seal
+
+
+def in_seal(function, *arguments):
+    with sealed("benchmarks.sealed", (function, arguments), stdout=subprocess.PIPE) as child:
+        return json.loads(child.stdout.readlines()[-1])
+
+
+def rates(ours, peer, unit, what):
+    return {"ours": ours, "peer": peer, "ratio": ours / peer, "unit": unit, "what": what}
+
+
+def times(ours, peer, unit, what):
+    return rates(ours, peer, unit, what) | {"ratio": peer / ours}
+
+
+if __name__ == "__main__":
+    seal.enter()
+    function, arguments = take_payload()
+    print(json.dumps(function(*arguments)), flush=True)
+    os._exit(0)
