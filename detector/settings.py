@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from detector.federated.settings import FederatedOptions
 from notation import Name, Names, PerSecond, Seconds, Settings, suggest
 
 
@@ -56,6 +57,7 @@ CATALOGUE = {
     "ppo_untrained_gat": Entry(_LEARNER, LearnerOptions, {"graph": "untrained_gat"}),
     "ppo_memoryless": Entry(_LEARNER, LearnerOptions, {"memory": False}),
     "lstm": Entry(_LEARNER, LearnerOptions, {"graph": "mean", "ppo": False}),
+    "federated": Entry("detector.federated.detector:Federated", FederatedOptions),
     "cusum": Entry("detector.cusum:Cusum", CusumOptions, needs_labels=False),
     "cusum_pooled": Entry("detector.cusum:Cusum", CusumOptions, {"pooled": True}, needs_labels=False),
     "cusum_balancer": Entry("detector.cusum:Cusum", CusumOptions, at_balancers=True, needs_labels=False),

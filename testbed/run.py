@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from testbed import recording, scoring
+from testbed.federation import Federations
 from testbed.folder import publishing, write_json
 from testbed.latency import measure_faults, measure_gossip
-from testbed.report import write_report
+from testbed.report import add_report
 from testbed.scenario import Engine
 from testbed.simulate import simulate
 from testbed.site import Site
@@ -23,7 +24,8 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
 
         require_emulation(site)
     workload = plan_run(site)
-    models, notes = prepare(site, view.progress)
+    federations = Federations(engine)
+    models, notes = prepare(site, view.progress, federations)
     if engine == "emulate":
         from testbed.emulate import emulate
 
@@ -32,6 +34,7 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         outcome = simulate(site, workload, models, view.progress)
 
     view.progress("Scoring and saving", 0)
+    outcome.invalid_reasons += federations.invalid_reasons
     truth = find_truth(site, workload).until(outcome.decided.shape[1])
     if not site.attacks and not site.playlist and not site.scenario.detectors.training.scenario:
         notes.append("The scenario has no attack, so the detectors learnt from every built-in kind.")
@@ -47,12 +50,13 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         "detectors": scoring.measure_all(site, models, outcome.scores, outcome.decided, truth),
         "gossip": measure_gossip(site, outcome),
         "faults": measure_faults(site, outcome),
+        "federation": federations.reports,
         "health": outcome.health,
         "skipped": site.playlist.skipped if site.playlist else {},
     }
     with publishing(folder) as partial:
         recording.save(partial, site, workload, models, outcome, truth)
         write_json(partial / "metrics.json", metrics)
-        write_report(partial)
+    add_report(folder)
     view.progress("Scoring and saving", 1)
     return metrics

@@ -18,6 +18,7 @@ from detector.plugin import Plugin
 from detector.settings import Choice
 from notation import RunError
 from testbed import cache, faults, scoring
+from testbed.federation import Federations
 from testbed.models import FIXED_RULE, Model, Progress, use_one_thread
 from testbed.simulate import observe
 from testbed.site import Site
@@ -99,24 +100,29 @@ class Lessons:
         return data
 
 
-def prepare(site: Site, progress: Progress) -> tuple[list[Model], list[str]]:
-    """The models of the scenario's detectors, and a note for each that cannot learn from this data."""
-    school = training_site(site)
+def prepare(site: Site, progress: Progress, federations: Federations | None = None) -> tuple[list[Model], list[str]]:
+    """The models of the scenario's detectors, and notes on federations and on what cannot learn from this data."""
+    school, federations = training_site(site), federations or Federations()
+    federations.check(school)
     train, validation = Lessons(school, TRAIN, progress), Lessons(school, VALIDATE, progress)
     calibration = validation if school is site else Lessons(site, VALIDATE, progress)
     models, notes = [], []
     for choice in site.scenario.detectors.run:
         if choice.entry and choice.entry.needs_labels and not _has_attacks(train):
             notes.append(f"{choice.label} is left out: the part of the recording for learning has no labelled attack.")
-        else:
+        elif choice.use != "federated":
             models.append(_model(choice, train, validation, calibration))
+        elif trained := federations.train(choice, train):
+            models.append(_model(choice, train, validation, calibration, trained))
+        else:
+            notes.append(f"{choice.label} is left out of the traffic run: it classifies flow records, not windows.")
     if notes and not any(model.calibration != FIXED_RULE for model in models):
         label_free = [Choice(use="cusum"), Choice(use="autoencoder")]
         for placement in (site.placement, school.placement):
             placement |= dict.fromkeys((choice.label for choice in label_free), next(iter(placement.values())))
         models += [_model(choice, train, validation, calibration) for choice in label_free]
         notes.append("cusum and autoencoder, which need no labels, run instead.")
-    return models, notes
+    return models, notes + federations.notes()
 
 
 def _has_attacks(train: Lessons) -> bool:
@@ -124,13 +130,17 @@ def _has_attacks(train: Lessons) -> bool:
     return not playlist or bool(train.site.attacks) or any((truth.label > 0).any() for truth in train.truths)
 
 
-def _model(choice: Choice, train: Lessons, validation: Lessons, calibration: Lessons) -> Model:
+def _model(
+    choice: Choice, train: Lessons, validation: Lessons, calibration: Lessons, trained: tuple[bytes, str] | None = None
+) -> Model:
+    """`trained` is a stored detector and its hash, which then needs only its threshold."""
     settings, placed = train.site.scenario.detectors, train.site.placement[choice.label]
     options = choice.options().model_dump() if choice.entry else choice.options()
     source = (
         choice.entry.where if choice.entry else [choice.use, Path(choice.use.rpartition(":")[0]).read_bytes().hex()]
     )
     key = cache.digest(cache.code(*_MODEL_CODE), train.key, source, options, placed.tolist(), settings.false_alerts)
+    key = cache.digest(key, trained[1]) if trained else key
 
     def fit() -> bytes:
         detector: Detector
@@ -171,5 +181,5 @@ def _model(choice: Choice, train: Lessons, validation: Lessons, calibration: Les
     if not choice.entry:  # a user's class may read files or import modules that no hash here would cover
         return calibrate(fit)
     calibrated = cache.digest(key, calibration.key, calibration.site.placement[choice.label].tolist())
-    model = cache.remember(calibrated, lambda: calibrate(lambda: cache.remember(key, fit)))
+    model = cache.remember(calibrated, lambda: calibrate(lambda: trained[0] if trained else cache.remember(key, fit)))
     return replace(model, name=choice.label)

@@ -1,5 +1,6 @@
 """One holder of records, which lets only weights out."""
 
+from collections.abc import Mapping
 from itertools import islice
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 from detector.federated import privacy
 from detector.federated.model import epochs, flatten, network
 from detector.federated.preprocessing import Floats
-from detector.federated.settings import Federation, Poison
+from detector.federated.settings import Federation, Mode, Poison
 from notation import InputError, RunError
+
+_SPOILT = {"zero": 0.0, "nan": np.nan, "infinite": np.inf}
 
 
 def tensors(features: NDArray, labels: NDArray) -> tuple[torch.Tensor, torch.Tensor]:
@@ -38,8 +41,10 @@ class Client:
         seed: int,
         index: int,
         poison: Poison | None = None,
+        faults: Mapping[int, Mode] | None = None,
     ) -> None:
-        self.settings, self.poison = settings, poison
+        """`faults` is by round. Being late or dead is for the transport to act out."""
+        self.settings, self.poison, self.faults = settings, poison, faults or {}
         self.guarantee = privacy.guarantee(settings)
         self._features, self._labels = tensors(features, labels)
         if poison and poison.mode == "flip":
@@ -59,6 +64,8 @@ class Client:
         finally:
             torch.set_num_threads(threads)
         self._updates += 1
+        if (fault := self.faults.get(round_number)) in _SPOILT:
+            return np.full_like(trained, _SPOILT[fault])
         if self.poison and self.poison.mode == "scale":
             return weights + np.float32(self.poison.factor) * (trained - weights)
         return trained

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from detector.federated.aggregator import Aggregator, Round
 from detector.federated.client import Client, tensors
 from detector.federated.model import epochs, initial_weights, network
-from detector.federated.settings import Federation, Poison
+from detector.federated.settings import Federation, Mode, Poison
 from notation import InputError
 
 
@@ -17,16 +17,18 @@ def federate(
     shards: Sequence[tuple[NDArray, NDArray]],
     seed: int,
     poisoned: Mapping[int, Poison] | None = None,
+    faults: Sequence[Mapping[int, Mode]] = (),
 ) -> Iterator[Round]:
     """Each round's outcome, from one (features, labels) pair for each client. Rounds count from 0."""
     clients = [
-        Client(settings, *shard, seed=seed, index=index, poison=(poisoned or {}).get(index))
-        for index, shard in enumerate(shards)
+        Client(settings, *shard, seed=seed, index=i, poison=(poisoned or {}).get(i), faults=faults[i] if faults else {})
+        for i, shard in enumerate(shards)
     ]
     start = initial_weights(settings, shards[0][0].shape[1], seed)
     server = Aggregator(settings, start, [len(labels) for _, labels in shards])
     for number in range(settings.rounds):
-        yield server.step({i: client.update(number, server.weights) for i, client in enumerate(clients)})
+        in_time = [i for i, client in enumerate(clients) if client.faults.get(number) not in ("late", "dead")]
+        yield server.step({i: clients[i].update(number, server.weights) for i in in_time})
 
 
 def alone(settings: Federation, features: NDArray, labels: NDArray, seed: int) -> Iterator[Round]:

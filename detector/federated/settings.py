@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from notation import Settings, Share
+from notation import Names, Seconds, Settings, Share
 
 Rule = Literal["fedavg", "fedadam", "fedadagrad", "median", "trimmed_mean"]
 
@@ -71,3 +71,41 @@ class Federation(Settings):
             return self.hidden
         # At small epsilon, hidden layers take in more noise than they add in fit.
         return () if self.dp_sgd else (16, 8)
+
+
+Mode = Literal["late", "dead", "zero", "nan", "infinite"]
+
+
+class ClientFault(Settings):
+    hosts: Names
+    """The clients that it befalls."""
+    mode: Mode
+    """`late` answers after the deadline, and `dead` ends for good; the others send that value as every weight."""
+    rounds: list[PositiveInt] | None = Field(None, min_length=1)
+    """When, counting from 1. By default in every round."""
+
+
+class FederatedOptions(Federation):
+    """A federation in a scenario, whose clients are the hosts that run the detector."""
+
+    server: str | None = None
+    """The aggregator's host. By default the first that all clients can reach, and no client if possible."""
+    deadline: Seconds = Field(60.0, ge=0.05, le=3600)
+    """A round ends when every connected client has answered, or after this long."""
+    faults: list[ClientFault] = []
+    """What goes wrong with clients."""
+    data: Names | None = None
+    """The UNSW-NB15 training partition, and optionally the test one, to learn from in place of windows."""
+
+    @model_validator(mode="after")
+    def _fits_the_hosts(self) -> "FederatedOptions":
+        given = self.model_fields_set
+        if "clients" in given:
+            raise ValueError("every host that runs this detector is a client; replace `clients` with `hosts`")
+        if "partition" in given and (self.partition == "by_host") == bool(self.data):
+            raise ValueError("windows are always split `by_host`, and `data` never is; remove `partition`")
+        if self.data and len(self.data) > 2:
+            raise ValueError(f"`data` takes the training and the test partition, not {len(self.data)} files")
+        if (last := max((n for fault in self.faults for n in fault.rounds or ()), default=0)) > self.rounds:
+            raise ValueError(f"a fault is set for round {last} of {self.rounds}; choose an earlier round")
+        return self
