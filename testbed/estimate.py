@@ -10,6 +10,7 @@ import numpy as np
 
 from detector.plugin import Plugin
 from testbed.document import Document
+from testbed.federation import Federations
 from testbed.scenario import cells
 from testbed.site import Site, open_site
 from testbed.syllabus import TRAIN, VALIDATE, episode_shape, packets_per_window, training_site
@@ -26,6 +27,7 @@ def estimate(site: Site) -> dict[str, float]:
     studied = sum(
         math.prod(episode_shape(s, p)) * packets_per_window(s) for s, p in ((school, TRAIN), (site, VALIDATE))
     )
+    Federations.check(school)
     learners = 0
     for choice in site.scenario.detectors.run:
         if not choice.entry:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import pickle
+import secrets
 import subprocess
 import tempfile
 from collections import Counter
@@ -27,6 +28,7 @@ from testbed.site import Site
 from topology.plan import Plan
 
 if TYPE_CHECKING:
+    from testbed.live.logs import Log, Logs
     from testbed.training import Lessons
 
 Shard = tuple[np.ndarray, np.ndarray]  # one client's (records, inputs) features and (records,) labels
@@ -42,6 +44,19 @@ class Parties:
     server: int  # a node
     clients: list[int]  # nodes
     faults: list[dict[int, Mode]]  # by client, then by round from 0
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the seal is given. Each process keeps only its own files, and so sees no other's records or key."""
+
+    parties: Parties
+    inputs: int
+    records: list[int]
+    parcels: list[Log]  # by client: its key, features and labels, pickled
+    keys: Log  # for the aggregator
+    weights: Log  # from the aggregator
+    logs: Logs
 
 
 def find_parties(site: Site, choice: Choice) -> Parties:
@@ -138,21 +153,21 @@ def _in_process(
 def _over_links(
     parties: Parties, shard: Callable[[int], Shard], progress: Callable[[float], None]
 ) -> tuple[np.ndarray, Report]:
-    from testbed.live.federation import Job
     from testbed.live.logs import Log, Logs
 
     progress(0)
     with ExitStack() as stack:
         logs, output = stack.enter_context(closing(Logs(0))), stack.enter_context(tempfile.TemporaryFile())
-        result, *parcels = files = [Log(np.float32), *(Log() for _ in parties.clients)]
+        keys, result, *parcels = files = [Log("V32"), Log(np.float32), *(Log() for _ in parties.clients)]
         for file in files:
             stack.callback(os.close, file.descriptor)
         records = []
         for client, parcel in enumerate(parcels):
-            features, labels = shard(client)
-            parcel.append(np.frombuffer(pickle.dumps((features, labels)), np.uint8))
+            key, (features, labels) = secrets.token_bytes(32), shard(client)
+            keys.append([key])
+            parcel.append(np.frombuffer(pickle.dumps((key, features, labels)), np.uint8))
             records.append(len(labels))
-        job = Job(parties, features.shape[1], records, parcels, result, logs)
+        job = Job(parties, features.shape[1], records, parcels, keys, result, logs)
         descriptors = [*logs.descriptors, *(file.descriptor for file in files)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "start_new_session": True}
         with sealed("testbed.live.federation", job, descriptors, **pipes) as child:
@@ -175,7 +190,7 @@ def _over_links(
 
 def _timing(rounds: list[Report], trained: Sequence[tuple[int, int, float]]) -> Report:
     """Splits the wait for each answer that was in time into the client's training and the rest."""
-    training = {(number, client): seconds for number, client, seconds in trained}
+    training = {(number, client): seconds for client, number, seconds in trained}
     answers = [(training[n, client], wait) for n, entry in enumerate(rounds) for client, wait in entry.pop("waits")]
     series = {
         "round_s": [entry["seconds"] for entry in rounds],

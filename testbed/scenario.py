@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError
 
-from detector.settings import CATALOGUE, Detectors, Gossip
+from detector.settings import CATALOGUE, Choice, Detectors, Gossip
 from notation import InputError, Name, Seconds, Settings, suggest
 from testbed import document
 from testbed.document import Document, Key, Place
@@ -72,9 +72,18 @@ def open_scenario(path: Path, settings: Sequence[str] = (), data: Sequence[Path]
         replays = (
             [name for name, entry in traffic.items() if _tag(entry) == _TAGS[1]] if isinstance(traffic, dict) else []
         )
-        if not replays:
+        files, place = [*map(str, data)], Place("--data", Path())
+        if replays:
+            return written.changed(f"traffic.{replays[0]}.file", files, place)
+        run = validate(written).detectors.run
+        if not (federated := [number for number, choice in enumerate(run) if choice.use == "federated"]):
             raise InputError(f"--data: {path} has no traffic of `kind: replay` to take it; start from replay.yaml")
-        written = written.changed(f"traffic.{replays[0]}.file", [*map(str, data)], Place("--data", Path()))
+        if not isinstance(listed := written.data["detectors"]["run"], list):
+            written.data["detectors"]["run"] = [listed]
+        for number in federated:
+            if written.data["detectors"]["run"][number] == "federated":
+                written.data["detectors"]["run"][number] = {"use": "federated"}
+            written = written.changed(f"detectors.run.{number}.data", files, place)
     return written
 
 
@@ -132,13 +141,19 @@ def _with_paths(written: Document, key: Key, value: Any) -> Any:
         except InputError as error:
             raise written.error(key, str(error)) from None
     plugin = re.fullmatch(r"detectors\.run(\.\d+)?(\.use)?", dotted) and ".py:" in value
-    if plugin or re.fullmatch(r"traffic\.[^.]+\.file(\.\d+)?", dotted):
+    partition = re.fullmatch(r"detectors\.run(\.\d+)?\.data(\.\d+)?", dotted) and _use(written, key) == "federated"
+    if plugin or partition or re.fullmatch(r"traffic\.[^.]+\.file(\.\d+)?", dotted):
         file, colon, name = value.rpartition(":") if plugin else (value, "", "")
         path = written.place(key).folder / Path(file).expanduser()
         if not path.is_file():
             raise written.error(key, f'no file "{path}"; paths are relative to the file that names them')
         return f"{path.resolve()}{colon}{name}"
     return value
+
+
+def _use(written: Document, key: Key) -> Any:
+    run = written.data["detectors"]["run"]
+    return (run[int(key[2])] if isinstance(run, list) else run).get("use")
 
 
 def _explain(written: Document, model: type[BaseModel], error: Any) -> InputError:
@@ -156,9 +171,9 @@ def _explain(written: Document, model: type[BaseModel], error: Any) -> InputErro
 
 
 def _keys_beside(written: Document, root: type[BaseModel], key: Key) -> set[str]:
-    if key[:2] == ("detectors", "run"):
-        return {"use", "name", "hosts"} | {name for e in CATALOGUE.values() for name in e.options.model_fields}
     models: list[type[BaseModel]] = [root]
+    if key[:2] == ("detectors", "run"):
+        models = [Choice, *(entry.options for entry in CATALOGUE.values())]
     for part in key[:-1]:  # a part that is no field is a user's name or a list's index
         fields = [f for model in models for name, f in model.model_fields.items() if part == (f.alias or name)]
         models = [model for f in fields for model in models_in(f.annotation)] or models

@@ -44,7 +44,7 @@ class Client:
         faults: Mapping[int, Mode] | None = None,
     ) -> None:
         """`faults` is by round. Being late or dead is for the transport to act out."""
-        self.settings, self.poison, self.faults = settings, poison, faults or {}
+        self.settings, self.index, self.poison, self.faults = settings, index, poison, faults or {}
         self.guarantee = privacy.guarantee(settings)
         self._features, self._labels = tensors(features, labels)
         if poison and poison.mode == "flip":

@@ -16,12 +16,14 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from notation import InputError, RunError
 from testbed.live.agent import Agent, rehearse
 from testbed.live.job import Clock, Job
+from testbed.live.logs import Logs
 from testbed.live.sender import run_sender
 from testbed.processes import take_payload
 from topology import seal
@@ -38,7 +40,7 @@ class _Stopped(BaseException):
 
 @dataclass
 class Processes:
-    job: Job
+    logs: Logs
     names: dict[int, str] = field(default_factory=dict)  # of those that should be running, by pid
 
     def start(self, name: str, keep: list[int], work: Callable[[], None]) -> int:
@@ -49,7 +51,7 @@ class Processes:
         status = 1
         try:
             signal.signal(signal.SIGTERM, _stop)
-            kept = sorted({0, 1, 2, *keep, *self.job.logs.descriptors})
+            kept = sorted({0, 1, 2, *keep, *self.logs.descriptors})
             for low, high in zip(kept, [*kept[1:], 1 << 30], strict=True):
                 os.closerange(low + 1, high)
             _reseed()
@@ -58,7 +60,7 @@ class Processes:
         except _Stopped:
             status = 2
         except (RunError, InputError, OSError) as error:
-            self.job.logs.note("error", f"{error} (in {name})")
+            self.logs.note("error", f"{error} (in {name})")
         except BaseException:
             traceback.print_exc()
         finally:
@@ -74,11 +76,11 @@ class Processes:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             name, code = self.names.pop(ended[0], None), os.waitstatus_to_exitcode(ended[1])
             if name and code:
-                self.job.logs.note("lost", f"{name} ended with {'signal' if code < 0 else 'status'} {abs(code)}")
+                self.logs.note("lost", f"{name} ended with {'signal' if code < 0 else 'status'} {abs(code)}")
 
 
 def supervise(job: Job) -> None:
-    site, logs, processes = job.site, job.logs, Processes(job)
+    site, logs, processes = job.site, job.logs, Processes(job.logs)
     slowdown = site.scenario.slowdown
     network = Network(site.plan, site.timeline, slowdown, site.scenario.seed % 2**32)
     if network.relay:
@@ -100,7 +102,7 @@ def supervise(job: Job) -> None:
     keep = [ready_out, go_in, job.workload.descriptor, *(wire.fileno() for wire in wires.values())]
     processes.start("the sender", keep, lambda: run_sender(job, wires, wait_for_start))
 
-    detectors, key = [model.load() for model in job.models], secrets.token_bytes(32)
+    detectors, key = [model.load().deployed() for model in job.models], secrets.token_bytes(32)
     rehearse(job, detectors, 0)
     Capture("lo", 0, 0, 1).read(0, slowdown)  # loads its compiled code once, for all agents to share
     gc.freeze()
@@ -175,11 +177,12 @@ def _reseed() -> None:
         torch.default_generator.seed()
 
 
-def main() -> None:
-    job: Job = take_payload()
+def main(work: Callable[[Any], None]) -> None:
+    """Do that with the seal's payload, whose `logs` take any error."""
+    job = take_payload()
     try:
         seal.enter()
-        supervise(job)
+        work(job)
     except (RunError, InputError, OSError) as error:
         job.logs.note("error", str(error))
         os._exit(1)
@@ -187,4 +190,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(supervise)
