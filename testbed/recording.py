@@ -1,5 +1,6 @@
 """The files of a run's folder: writing them, and reading them back. docs/results.md describes each."""
 
+import hashlib
 import json
 import platform
 import sys
@@ -20,6 +21,7 @@ from testbed.outcome import MASK_BYTES, Outcome
 from testbed.site import Site
 from testbed.truth import Span, Truth
 from testbed.workload import Workload
+from traffic.settings import Replay
 
 FORMAT = 1
 _LIBRARIES = ("testbed", "numpy", "numba", "torch", "torch-geometric", "tianshou", "mininet", "scapy")
@@ -37,6 +39,7 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         "kernel": platform.platform(),
         "seeds": {"run": scenario.seed, "training": scenario.detectors.training.seed},
         "models": {model.name: model.hash for model in models},
+        "data": data_files(site),
         "duration_s": site.duration,
         "attack_numbers": [attack.name for attack in workload.attacks],
         "attacks": [
@@ -79,6 +82,18 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
             _table(outcome.captured[first : first + _PACKETS_PER_FILE]).write_parquet(
                 folder / "packets" / f"{number:04}.parquet"
             )
+
+
+def data_files(site: Site) -> list[dict[str, Any]]:
+    """The replayed files, each as it is stored."""
+    paths = [path for entry in site.scenario.traffic.values() if isinstance(entry, Replay) for path in entry.file]
+    layout = site.playlist and site.playlist.format
+    return [{"name": p.name, "format": layout, "bytes": p.stat().st_size, "sha256": sha256(p)} for p in paths]
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarray]) -> pl.DataFrame:

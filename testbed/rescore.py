@@ -11,7 +11,7 @@ from notation import InputError
 from testbed import scoring
 from testbed.document import Place
 from testbed.folder import claim, publishing, write_json
-from testbed.recording import StoredRun, score_table
+from testbed.recording import StoredRun, data_files, score_table
 from testbed.scenario import open_scenario
 from testbed.simulate import score_recording
 from testbed.site import open_site
@@ -23,6 +23,9 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
     stored = StoredRun(run)
     written = open_scenario(run / "scenario.yaml")
     recorded = open_site(written)
+    for now, then in zip(data_files(recorded), stored.manifest.get("data", []), strict=False):
+        if now["sha256"] != then["sha256"]:
+            raise InputError(f"{run}: {now['name']} has changed since this run; restore it, or repeat the run")
     written = written.changed("detectors.run", list(detectors), Place("--detector", Path()))
     site = open_site(written.changed("detectors.baseline", None, Place("--detector", Path())))
     if unseen := [name for name in site.names if name not in recorded.names]:

@@ -36,6 +36,7 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     view.progress("Scoring and saving", 0)
     outcome.invalid_reasons += federations.invalid_reasons
     truth = find_truth(site, workload).until(outcome.decided.shape[1])
+    notes += site.playlist.notes if site.playlist else []
     if not site.attacks and not site.playlist and not site.scenario.detectors.training.scenario:
         notes.append("The scenario has no attack, so the detectors learnt from every built-in kind.")
     if site.attacks and not truth.attacks:

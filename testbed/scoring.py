@@ -89,17 +89,20 @@ def calibrate(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: flo
     return budget_threshold(scores, clear, window, budget), how
 
 
-def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -> float:
-    """What tuning lowers: the geometric mean time to detect at the budget, or 1 - F1 if time is too short."""
+def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -> tuple[float, float]:
+    """What tuning lowers, and the threshold at which it holds.
+
+    That is the geometric mean time to detect at the budget, or 1 - F1 if attack-free time is too short.
+    """
     threshold, _ = calibrate(scores, truths, budget)
     pairs = list(zip(scores, truths, strict=True))
     if truths[0].window * sum(truth.quiet().sum() for truth in truths) * budget < FEWEST_ALERTS:
         alerts, label = (
             np.concatenate([a.ravel() for a in x]) for x in ([s > threshold for s in scores], [t.label for t in truths])
         )
-        return 1 - (_decisions(alerts[label >= 0], label[label >= 0] > 0)["f1"] or 0)
+        return 1 - (_decisions(alerts[label >= 0], label[label >= 0] > 0)["f1"] or 0), threshold
     seconds = [seconds for s, truth in pairs for _, seconds in delays(s > threshold, None, truth)]
-    return float(np.exp(np.mean(np.log(np.array(seconds) + truths[0].window)))) if seconds else 0.0
+    return float(np.exp(np.mean(np.log(np.array(seconds) + truths[0].window)))) if seconds else 0.0, threshold
 
 
 def measure_all(
@@ -124,7 +127,7 @@ def measure(
     union = attacked[placed].any(axis=0)
     union_known = union | known[placed].all(axis=0)
     labelled = bool(known.any())
-    return {
+    result: dict[str, Any] = {
         "attacks": len(caught) if labelled else None,
         "caught": sum(hit for hit, _ in caught) if labelled else None,
         "time_to_detect_s": float(np.mean([seconds for _, seconds in caught])) if caught else None,
@@ -151,6 +154,10 @@ def measure(
             names[a]: _decisions(alerts[a, known[a]], attacked[a, known[a]]) for a in np.flatnonzero(placed).tolist()
         },
     }
+    if (truth.label < 0).any() and not (truth.label == 0).any():  # no alert could be shown false
+        for figures in (result, result["any_host"], *result["per_host"].values()):
+            figures |= {"precision": None, "f1": None}
+    return result
 
 
 def _decisions(alerts: np.ndarray, attacked: np.ndarray) -> dict[str, float | None]:

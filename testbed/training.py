@@ -108,8 +108,8 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
     calibration = validation if school is site else Lessons(site, VALIDATE, progress)
     models, notes = [], []
     for choice in site.scenario.detectors.run:
-        if choice.entry and choice.entry.needs_labels and not _has_attacks(train):
-            notes.append(f"{choice.label} is left out: the part of the recording for learning has no labelled attack.")
+        if choice.entry and choice.entry.needs_labels and (lack := _lack(train)):
+            notes.append(f"{choice.label} is left out: the part of the recording for learning has no {lack}.")
         elif choice.use != "federated":
             models.append(_model(choice, train, validation, calibration))
         elif trained := federations.train(choice, train):
@@ -125,9 +125,13 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
     return models, notes + federations.notes()
 
 
-def _has_attacks(train: Lessons) -> bool:
-    playlist = train.site.playlist
-    return not playlist or bool(train.site.attacks) or any((truth.label > 0).any() for truth in train.truths)
+def _lack(train: Lessons) -> str | None:
+    """What keeps a detector that needs labels from learning."""
+    if train.site.playlist and not any((truth.label > 0).any() for truth in train.truths):
+        return "labelled attack"
+    if train.site.playlist and not any((truth.label == 0).any() for truth in train.truths):
+        return "traffic known to be benign"
+    return None
 
 
 def _model(
@@ -152,7 +156,9 @@ def _model(
         course = Course(
             lambda: train.episodes(placed),
             lambda: validation.episodes(placed),
-            lambda scores: scoring.cost(train.spread(scores, placed), train.truths, settings.false_alerts),
+            lambda scores, share: scoring.cost(
+                train.spread(scores, placed), train.truths, share * settings.false_alerts
+            ),
             settings.window,
             settings.training.seed,
             lambda fraction: train.progress(f"Training {choice.label}", fraction),
@@ -169,14 +175,14 @@ def _model(
         model = Model(choice.label, stored(), key, 0, 0.0, FIXED_RULE)
         detector, here = model.load(), calibration.site.placement[choice.label]
         if detector.threshold is not None:
-            return replace(model, width=detector.width, threshold=detector.threshold)
+            return replace(model, width=detector.deployed().width, threshold=detector.threshold)
         scores, episodes = [], calibration.episodes(here)
         for episode in episodes:
             scores.append(score_episode(detector, episode))
             calibration.progress(f"Calibrating {choice.label}", len(scores) / len(episodes))
         threshold, how = scoring.calibrate(calibration.spread(scores, here), calibration.truths, settings.false_alerts)
         hours = sum(int(truth.quiet().sum()) * truth.window for truth in calibration.truths) / 3600
-        return replace(model, width=detector.width, threshold=threshold, calibration=how, quiet_hours=hours)
+        return replace(model, width=detector.deployed().width, threshold=threshold, calibration=how, quiet_hours=hours)
 
     if not choice.entry:  # a user's class may read files or import modules that no hash here would cover
         return calibrate(fit)

@@ -69,12 +69,13 @@ def find_truth(site: Site, workload: Workload) -> Truth:
     recorded = ~generated[flows["attack"] + 1]
     # A recorded flow to a host that nobody monitors counts where it comes from: an infected device, say.
     reached = np.array([np.where(recorded & (server < 0) & (target < 0), client, server), target])
+    doubtful = np.where(flows["attack"] == UNLABELLED, client, -1)  # such a flow vouches for neither of its ends
     for planned in replace(workload, flows=flows, script=script).packets(100 * window):
         flow = planned["flow"]
         time = planned["time"] + ~planned["back"] * flows["lag"][flow]
         np.minimum.at(first, flow, planned["time"])
         np.maximum.at(last, flow, time)
-        for agents in reached[:, flow]:
+        for agents in (*reached[:, flow], doubtful[flow]):
             hit = recorded[flow] & (agents >= 0) & (time < windows * window)
             cell, mark = (agents[hit], (time[hit] // window).astype(int)), code[flows["attack"][flow[hit]] + 1]
             unknown = (mark < 0) & (label[cell] == BENIGN)
