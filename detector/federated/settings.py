@@ -1,6 +1,6 @@
 """What a federation can be told. Defaults are those of Nasir (2023), where it gives any."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -96,6 +96,14 @@ class FederatedOptions(Federation):
     """What goes wrong with clients."""
     data: Names | None = None
     """The UNSW-NB15 training partition, and optionally the test one, to learn from in place of windows."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lighter_on_windows(cls, given: Any) -> Any:
+        """A host has up to 32,000 windows, on which the published schedule would take 20 times the steps."""
+        if isinstance(given, dict) and not given.get("data"):
+            return {"local_epochs": 1, "batch_size": 256} | given
+        return given
 
     @model_validator(mode="after")
     def _fits_the_hosts(self) -> "FederatedOptions":
