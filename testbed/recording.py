@@ -41,6 +41,7 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         "models": {model.name: model.hash for model in models},
         "data": data_files(site),
         "duration_s": site.duration,
+        "window_s": site.window,
         "attack_numbers": [attack.name for attack in workload.attacks],
         "attacks": [
             {"name": a.name, "start_s": float(a.start), "end_s": float(a.end), "agents": a.agents}

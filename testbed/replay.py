@@ -214,8 +214,6 @@ def load_playlist(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, 
     _fit_ports(cut.flows)
     cut.fit_sizes(key)
     cut.set_clock(replay)
-    if left_out := ", ".join(f"{cause}: {count:,}" for cause, count in cut.skipped.items()):
-        cut.notes.append(f"Left out of the recording ({left_out}).")
     cuts = _divide(scenario, replay, key, cut)
     playlist = Playlist(
         cut.flows, cut.script, recording.categories, *cuts, monitored, cut.skipped, cut.notes, recording.format

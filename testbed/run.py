@@ -36,7 +36,11 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     view.progress("Scoring and saving", 0)
     outcome.invalid_reasons += federations.invalid_reasons
     truth = find_truth(site, workload).until(outcome.decided.shape[1])
-    notes += site.playlist.notes if site.playlist else []
+    if site.playlist:
+        notes += site.playlist.notes
+        due = int(workload.flows["packets_out"].sum() + workload.flows["packets_back"].sum())
+        if unsent := due - outcome.packets["planned"]:
+            notes.append(f"{unsent:,} packets are not sent, as their flows outlast the run.")
     if not site.attacks and not site.playlist and not site.scenario.detectors.training.scenario:
         notes.append("The scenario has no attack, so the detectors learnt from every built-in kind.")
     if site.attacks and not truth.attacks:

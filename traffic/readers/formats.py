@@ -18,6 +18,7 @@ from traffic.flows import CLOSED, HALF_OPEN, MIDSTREAM, OPEN, REFUSED, RESET
 from traffic.readers.columns import BENIGN_LABELS, UNLABELLED_LABELS, ColumnMap
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+FORMULA = r"'*[-=+@\t\r]"  # how a cell starts that a spreadsheet would run; an export puts an apostrophe before it
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ def _ctu_label(label: str, category: str) -> tuple[str, str]:
     if not match:
         return label.removeprefix("flow="), category
     return "" if (match[1] or "").lower() == "to-" else match[2], category
+
+
+def _own_label(label: str, category: str) -> tuple[str, str]:
+    return re.sub(f"^'(?={FORMULA})", "", label), category
 
 
 UNSW_NAMES = """srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service sload
@@ -172,6 +177,7 @@ FORMATS = [
         states=STATES,
         benign=("benign",),
         unlabelled=("unlabelled",),
+        relabel=_own_label,
     ),
 ]
 
