@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import os
+import platform
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -86,6 +88,27 @@ def score(
     show_detectors(metrics["recorded"] | metrics["detectors"])
     console.print("\n".join([*metrics["notes"], f"Results: {folder}"]))
     raise typer.Exit(not metrics["valid"])
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    out: Out = None,
+    layout: Annotated[Literal["csv", "parquet"], typer.Option("--format", help="Of the tables.")] = "csv",
+    pcap: Annotated[
+        Literal["headers", "full", "none"], typer.Option(help="How much of each packet the pcaps hold.")
+    ] = "headers",
+) -> None:
+    """Write a finished run as a labelled data set: flows, windows, pcaps and a data sheet.
+
+    testbed export runs/dos-20270102-120000 --format parquet
+    """
+    from testbed.export import export_run
+    from testbed.view import console, watching
+
+    with watching() as view:
+        folder = export_run(run, out, layout, pcap, view.progress)
+    console.print(f"Data set: {folder}", soft_wrap=True)
 
 
 @app.command()
