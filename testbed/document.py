@@ -12,9 +12,15 @@ import yaml
 
 from notation import InputError, SettingError, suggest
 
-MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256 * 1024, 50_000, 20
+MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256 * 1024, 20_000, 20
 # A wheel carries the scenarios inside the package; a checkout has them beside it.
 SHIPPED = next(p for p in (Path(__file__).parent / "scenarios", Path(__file__).parents[1] / "scenarios") if p.is_dir())
+
+_SLIPS = {
+    "[^#]*\t": "a tab; indent with spaces",
+    "[^#]*\xa0": "a no-break space, as copying from a web page leaves; type a plain space",
+    "```": "a Markdown fence; remove it and the one at the end",
+}
 
 Key = tuple[str, ...]
 
@@ -98,7 +104,8 @@ def load(path: Path, children: tuple[Path, ...] = ()) -> Document:
     reader = _Reader(str(path), path.parent)
     data = reader.read(text)
     if not isinstance(data, dict):
-        raise InputError(f"{path}:1: a scenario is a map of keys such as `topology:` and `traffic:`")
+        found = "the file is empty; " if data is None else ""
+        raise InputError(f"{path}:1: {found}a scenario is a map of keys such as `topology:` and `traffic:`")
     own = Document(data, reader.places)
     parent = Document()
     if (name := data.pop("extends", None)) is not None:
@@ -109,7 +116,9 @@ def load(path: Path, children: tuple[Path, ...] = ()) -> Document:
         if base.resolve() in (*children, path.resolve()) or len(children) > MAX_DEPTH:
             raise own.error(("extends",), f'"{name}" leads back to this file; a scenario cannot extend itself')
         parent = load(base, (*children, path.resolve()))
-    return Document(_merge(parent.data, {"name": path.stem} | data), parent.places | own.places)
+    if data.get("name") is None:
+        data["name"] = path.stem
+    return Document(_merge(parent.data, data), parent.places | own.places)
 
 
 def _merge(old: Any, new: Any) -> Any:
@@ -121,6 +130,25 @@ def _merge(old: Any, new: Any) -> Any:
     return {key: value for key, value in merged.items() if value is not None}
 
 
+class _TooLarge(Exception):
+    """Holds the mark at which parsing stopped."""
+
+
+class _Composer(yaml.SafeLoader):
+    """Stops at the limits, since parsing all of a file that is over them takes seconds."""
+
+    _count = _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._count += index is not None  # a key has none
+        if self._count > MAX_VALUES or self._depth > MAX_DEPTH:
+            raise _TooLarge(self.get_mark())
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+
 class _Reader:
     """Walks YAML's nodes itself, to keep their lines and to avoid YAML 1.1's `no`, `010` and `1:30`."""
 
@@ -130,27 +158,27 @@ class _Reader:
 
     def read(self, text: str | bytes) -> Any:
         try:
-            node = yaml.compose(text, yaml.SafeLoader)
+            node = yaml.compose(text, _Composer)
         except yaml.MarkedYAMLError as error:
-            hint = "indent with spaces" if "'\\t'" in str(error.problem) else "check the indentation and brackets"
             where = self._at(error.problem_mark).label
-            raise InputError(f"{where}: not valid YAML: {error.problem}; {hint}") from None
+            raise InputError(f"{where}: not valid YAML: {error.problem}; {_hint(error.problem_mark)}") from None
         except yaml.YAMLError as error:
             raise InputError(f"{self._label}: not text ({str(error).splitlines()[0]}); save it as UTF-8") from None
-        except RecursionError:
-            raise InputError(f"{self._label}: nested over the limit of {MAX_DEPTH} levels") from None
+        except _TooLarge as error:
+            raise self._too_large(*error.args) from None
         return self._value(node, ()) if node else None
 
     def _at(self, mark: Any) -> Place:
         return Place(self._label if self._label == "--set" else f"{self._label}:{mark.line + 1}", self._folder)
 
+    def _too_large(self, mark: Any) -> InputError:
+        limit = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+        return InputError(f"{self._at(mark).label}: with its aliases expanded this is over the limit of {limit}")
+
     def _value(self, node: yaml.Node, key: Key, depth: int = 0) -> Any:
         self._count += 1
         if self._count > MAX_VALUES or depth > MAX_DEPTH:
-            limit = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
-            raise InputError(
-                f"{self._at(node.start_mark).label}: with its aliases expanded this is over the limit of {limit}"
-            )
+            raise self._too_large(node.start_mark)
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else _scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
@@ -171,6 +199,16 @@ class _Reader:
                 self.places[*key, name] = place
                 result[name] = self._value(value, (*key, name), depth + 1)
         return inherited | result
+
+
+def _hint(mark: Any) -> str:
+    """The likely cause of a syntax error, which may lie on the line before and be invisible."""
+    lines = list(enumerate((mark.buffer or "").splitlines(), 1))[max(mark.line - 1, 0) : mark.line + 1]
+    for number, line in reversed(lines):
+        for pattern, advice in _SLIPS.items():
+            if re.match(pattern, line):
+                return f"line {number} has {advice}"
+    return "check the indentation and brackets"
 
 
 def _scalar(text: str) -> Any:
