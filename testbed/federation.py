@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import pickle
 import secrets
@@ -28,6 +29,7 @@ from testbed.site import Site
 from topology.plan import Plan
 
 if TYPE_CHECKING:
+    from detector.federated.aggregator import Round
     from testbed.live.logs import Log, Logs
     from testbed.training import Lessons
 
@@ -133,7 +135,11 @@ class Federations:
         return [f"training {name}: {why}" for name, r in self.reports.items() for why in r["invalid_reasons"]]
 
     def notes(self) -> list[str]:
-        return [line for name, r in self.reports.items() for line in (*_lines(name, r), privacy_line(name, r))]
+        return [line for name, r in self.reports.items() for line in (*_lines(name, r), _privacy_line(name, r))]
+
+
+def describe(outcome: Round) -> Report:
+    return {"unused": [*outcome.unused.items()], "suspects": outcome.suspects}  # pairs, as JSON keys are text
 
 
 def _in_process(
@@ -144,7 +150,7 @@ def _in_process(
     shards, rounds = [shard(client) for client in range(len(parties.clients))], []
     progress(0)
     for outcome in federate(parties.options, shards, parties.seed, faults=parties.faults):
-        rounds.append({"unused": [*outcome.unused.items()], "suspects": outcome.suspects})
+        rounds.append(describe(outcome))
         progress(len(rounds) / parties.options.rounds)
     records = [len(labels) for _, labels in shards]
     return outcome.weights, {"records": records, "rounds": rounds, "network": None, "invalid_reasons": []}
@@ -278,7 +284,13 @@ def _lines(name: str, report: Report) -> list[str]:
     return lines
 
 
-def privacy_line(name: str, report: Report) -> str:
+def sweep_notes(cells: Sequence[Path]) -> list[str]:
+    """Each distinct guarantee among those runs' folders."""
+    runs = [json.loads(file.read_bytes()) for cell in cells if (file := cell / "metrics.json").exists()]
+    return [*dict.fromkeys(_privacy_line(*pair) for run in runs for pair in run.get("federation", {}).items())]
+
+
+def _privacy_line(name: str, report: Report) -> str:
     if not (promise := report["privacy"]):
         return f"{name}: no privacy was asked for, so its weights may reveal the records."
     record = "a row of the partition" if report["partition"] else "one window of one host"

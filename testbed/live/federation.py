@@ -18,7 +18,7 @@ from detector.federated.aggregator import Aggregator
 from detector.federated.client import Client
 from detector.federated.model import initial_weights
 from detector.federated.transport import Server, take_part
-from testbed.federation import Job
+from testbed.federation import Job, describe
 from testbed.live.supervisor import Processes, main
 from topology import seal
 from topology.network import Network
@@ -78,8 +78,7 @@ async def _aggregate(job: Job, aggregator: Aggregator, listener: socket.socket) 
         outcome, exchange = await server.round(number)
         seconds, before, counted = time.monotonic() - exchange.began, counted, _link_bytes()
         entry = {"seconds": seconds, "message_bytes": exchange.message_bytes, "link_bytes": counted - before}
-        entry |= {"unused": [*outcome.unused.items()], "suspects": outcome.suspects}
-        job.logs.note("round", entry | {"waits": [*exchange.waits.items()]})
+        job.logs.note("round", entry | describe(outcome) | {"waits": [*exchange.waits.items()]})
     job.logs.note("refused", {"refused_messages": server.refused})
     job.weights.append(aggregator.weights)
 
