@@ -201,9 +201,25 @@ def reproduce(
     console.print(f"Results: {folder}", soft_wrap=True)
 
 
+def _fit_address_limit() -> None:
+    """glibc reserves 64 MiB of addresses for each thread, and those of Polars alone would break `ulimit -v`."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    import ctypes
+    import resource
+
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        ctypes.CDLL(None).mallopt(-8, 1)  # M_ARENA_MAX
+        os.environ["MALLOC_ARENA_MAX"] = "1"  # the same, for child processes
+
+
 def main() -> None:
+    _fit_address_limit()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="testbed")
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        sys.exit("error: out of memory; use a shorter recording or duration, or allow more memory")
