@@ -1,10 +1,9 @@
-"""Reading speed against pandas and NFStream, on generated files: `python benchmarks/reading.py`.
+"""Reading speed against pandas and NFStream, on generated files: `python -m benchmarks pcap unsw`.
 
 Each timing runs in a process of its own, after a warm-up on a small file, so that the times leave out
 imports and compilation and the memory is that reader's alone. The median of `repeats` counts.
 """
 
-import json
 import multiprocessing
 import re
 import tempfile
@@ -148,7 +147,3 @@ def _write_capture(path: Path, size: int) -> None:
                 records[:, 30:70] = np.stack(np.broadcast_arrays(*words), 1).astype(">u4").view(np.uint8)
                 file.write(records.data)
             number += 1000
-
-
-if __name__ == "__main__":
-    print(json.dumps({"unsw": unsw(), "pcap": pcap()}, indent=2))

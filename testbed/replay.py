@@ -147,8 +147,8 @@ class _Cut:
             (script["size"] < headers).sum(), "{} packets are shorter than the headers sent here, and are padded."
         )
         script["size"] = np.maximum(script["size"], headers)
-        if large := int((script["size"] > MTU).sum()):
-            self.note(large, f"{{}} packets are over {MTU} bytes, and are sent in pieces.")
+        if oversized := int((script["size"] > MTU).sum()):
+            self.note(oversized, f"{{}} packets are over {MTU} bytes, and are sent in pieces.")
             self.script = _segment(script, headers.astype(np.int32), key)
 
     def set_clock(self, replay: Replay) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 from notation import InputError
 from testbed import document
+from traffic.readers import read, rows, source
 
 HEADER = "start,duration,src,sport,dst,dport,proto,state,packets_out,packets_back,bytes_out,bytes_back\n"
 ROW = "1,1,192.0.2.1,4000,192.0.2.2,80,tcp,closed,5,5,500,500\n"
@@ -65,6 +66,16 @@ def test_file_past_a_limit_is_refused(testbed, tmp_path, limit):
     written = (path := tmp_path / "large").write_bytes(start())
     os.truncate(path, max(size, written))
     assert cause in refusal(testbed, "run", "replay", "--data", path)
+
+
+def test_log_one_row_past_the_limit_is_refused_before_it_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "MAX_FLOWS", 50_000)
+    monkeypatch.setattr(rows, "BLOCK", 1 << 16)
+    (path := tmp_path / "near.csv").write_text(HEADER + ROW * 50_000)
+    assert len(read([path]).flows) == 50_000
+    path.write_text(HEADER + ROW * 50_001)
+    with pytest.raises(InputError, match="more than 50,000 rows"):
+        read([path])
 
 
 @pytest.mark.parametrize(

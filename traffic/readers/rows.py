@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import os
 from collections import Counter
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -60,13 +61,21 @@ def _blocks(path: Path, given: Format | None, every_column: bool) -> Generator[B
         for text in _whole_lines(source, body or b"\n"):  # a header alone still yields its layout
             if "event" not in layout.fields:  # most lines of an event log may be something else
                 seen = line if line > layout.skip + 1 else text.count(b"\n")
-                check_limit(path, "rows", limits.MAX_FLOWS, 0, source.scale(seen))
+                check_limit(path, "rows", limits.MAX_FLOWS, 0, expected := source.scale(seen))
+                if line == layout.skip + 1 and expected > 0.8 * limits.MAX_FLOWS and source.stream is source.stored:
+                    check_limit(path, "rows", limits.MAX_FLOWS, _count_lines(source) - layout.skip)
             if layout.separator == JSON:
                 block, count = _json(path, layout, text, line)
             else:
                 block, count = _table(path, layout, text, line, names)
             line += count
             yield block
+
+
+def _count_lines(source: Source) -> int:
+    """For a file too near the limit for a guess: far faster than reading it, and in no memory."""
+    pieces = (os.pread(source.stored.fileno(), 1 << 20, at) for at in range(0, source.size, 1 << 20))
+    return sum(int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n"))) for piece in pieces)
 
 
 def _whole_lines(source: Source, rest: bytes) -> Iterator[bytes]:
