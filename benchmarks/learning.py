@@ -17,7 +17,7 @@ from torch_geometric.nn import GATConv
 
 from benchmarks.sealed import rates
 from detector.graph import Gat, infomax_loss
-from detector.learner import Network
+from detector.network import Network
 from detector.ppo import CHUNK, REWARDS, RecurrentPPO
 from detector.settings import LearnerOptions
 from detector.window import FEATURES
@@ -26,8 +26,9 @@ from testbed.simulate import observe
 from testbed.site import open_site
 from testbed.workload import Dice, plan_run
 
-HOSTS, HIDDEN, MINIBATCH, ROLLOUT = 8, 32, 2560, 20480  # the last two in steps, as in the default detector
+HOSTS, MINIBATCH, ROLLOUT = 8, 2560, 20480  # the last two in steps, as in the default detector
 _OPTIONS = LearnerOptions(graph="none")
+WIDTH, STATE = Network(_OPTIONS).width, Network(_OPTIONS).state_size
 
 
 def _per_second(step, amount, seconds=4):
@@ -65,7 +66,7 @@ class _Actor(nn.Module):
         self.network, self._recurrent = network, recurrent
 
     def hidden(self, frames, state=None):
-        before = state.memory if state is not None else torch.zeros(len(frames), 2 * HIDDEN)
+        before = state.memory if state is not None else torch.zeros(len(frames), STATE)
         hidden, after = self.network.think(torch.as_tensor(frames), None, before)
         return hidden[:, -1], Batch(memory=after) if self._recurrent else None
 
@@ -77,7 +78,7 @@ class _Actor(nn.Module):
 class _Critic(nn.Module):
     def __init__(self, actor):
         super().__init__()
-        self.actor, self.head = actor, nn.Linear(HIDDEN, 1)
+        self.actor, self.head = actor, nn.Linear(WIDTH, 1)
 
     def forward(self, frames):
         return self.head(self.actor.hidden(frames)[0])
@@ -98,13 +99,13 @@ def _ours():
     """The trainer, and functions that roll out and that update on the last rollout."""
     rows, last = ROLLOUT // HOSTS // CHUNK // 2, []
     trainer, features = (
-        RecurrentPPO(Network(_OPTIONS), HIDDEN, 0.01),
+        RecurrentPPO(Network(_OPTIONS), WIDTH, 0.01),
         torch.randn(rows, HOSTS, 2 * CHUNK, len(FEATURES)),
     )
     inputs = {"features": features, "label": (features[..., 0] > 0).to(torch.int8)}
 
     def roll_out():
-        last[:] = trainer.roll_out(inputs, torch.zeros(rows, HOSTS, 2 * HIDDEN))
+        last[:] = trainer.roll_out(inputs, torch.zeros(rows, HOSTS, STATE))
 
     def update():
         for picked in torch.randperm(len(last[0])).split(MINIBATCH // HOSTS // CHUNK):

@@ -7,8 +7,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 
+from detector.discriminants import benign_windows
 from detector.interface import Course, Detector, Peers
-from detector.scaling import Scaler, benign_windows
+from detector.scaling import Scaler
 
 _MOST_WINDOWS = 50_000
 _SMOOTHING = 0.3  # weight of the newest error

@@ -1,18 +1,20 @@
 """CUSUM on the traffic mix: the classical baseline, given every fair advantage.
 
 For each kind of attack in training, a linear discriminant over the counts measures evidence that volume
-alone does not explain. One CUSUM sums each, and the score is the highest. The drift, the ceiling and the
-distrust of slow changes are tuned on the training data, for time to detect at the false-alert budget.
+alone does not explain, and one CUSUM sums it. Each has its own direction, drift and ceiling, tuned on the
+training data for time to detect at the false-alert budget. The score is the highest sum, in units of that
+sum's own threshold.
 """
 
 import itertools
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numba import njit
 from scipy.optimize import nnls
 
+from detector import discriminants
 from detector.interface import Course, Detector, Episode, Peers
 from detector.window import COUNTS, FEATURES
 
@@ -20,106 +22,103 @@ _VOLUME = [FEATURES.index("flows_in"), FEATURES.index("flows_out")]
 _UNLABELLED = ("packets_in", "opened", "unfinished", "unanswered", "ports")  # watched when no attack is known
 # Counts of what is open carry over from window to window, and a sum would take them for fresh evidence.
 _FEATURE_SETS = [[n for n, name in enumerate(COUNTS) if name not in out] for out in ((), ("unfinished", "lingering"))]
-_SLOW_WINDOWS = 20
-_DISTRUSTS, _DRIFTS, _CEILINGS = (0, 10, 100), (0.15, 0.25, 0.4, 0.6, 0.9, 1.4, 2.2), (3, 5, 8, 12, 18, 30)
+_DISTRUSTS = 0, 10, 100  # of changes that last, such as surges
+_DRIFTS, _CEILINGS = (0.15, 0.25, 0.4, 0.6, 0.9, 1.4, 2.2), (2, 3, 5, 8, 12, 18, 30)
+
+
+@dataclass(frozen=True)
+class _Sum:
+    weights: np.ndarray  # by count
+    offset: float
+    variance: np.ndarray  # at no flows, and for each flow
+    drift: float = 0.5
+    ceiling: float = 12.0  # on what is carried over, so that an alert ends soon after its attack
+    unit: float = 1.0
+
+    @staticmethod
+    def along(weights: np.ndarray, benign: np.ndarray) -> "_Sum":
+        evidence = benign @ weights
+        scale = evidence.std() + 0.02 * np.linalg.norm(weights[4:]) + 1e-9  # benign traffic may never show it
+        volume = np.column_stack([np.ones(len(benign)), benign[:, _VOLUME].sum(axis=1)])
+        variance = nnls(volume, ((evidence - evidence.mean()) / scale) ** 2)[0]
+        variance[0] += 0.1  # so that an idle host is not infinitely sure
+        return _Sum(weights / scale, evidence.mean() / scale, variance)
+
+    def evidence(self, windows: np.ndarray) -> np.ndarray:
+        """(H, W, 2): the evidence and its variance. Both add up over hosts."""
+        variance = self.variance[0] + windows[..., _VOLUME].sum(axis=2) * self.variance[1]
+        return np.stack([windows[..., : len(COUNTS)] @ self.weights - self.offset, variance], axis=2)
+
+    def score(self, evidence: np.ndarray, carried: np.ndarray | None = None) -> np.ndarray:
+        carried = np.zeros(len(evidence)) if carried is None else carried
+        return _accumulate(evidence, carried, self.drift, self.ceiling) / self.unit
 
 
 class Cusum(Detector):
     def fit(self, course: Course) -> None:
         train = course.train()
-        counts = np.concatenate([e.windows[..., : len(COUNTS)].reshape(-1, len(COUNTS)) for e in train])
-        label = np.concatenate([e.label.ravel() for e in train])
-        benign = counts[label <= 0].astype(np.float64)
-        self._mean, scale = benign.mean(axis=0), benign.std(axis=0) + 0.1
-        self._drift, self._ceiling = 0.5, 12.0
-        if not (label > 0).any():
-            self._aim(np.eye(len(COUNTS))[:, [FEATURES.index(name) for name in _UNLABELLED]], benign)
-            return
-        shifts = np.array([_shift(train, kind) for kind in np.unique(label[label > 0])]).T
-        fast, slow = np.cov(benign.T) + 1e-4 * np.diag(scale**2), _slow_covariance(train)
-        trials: list[tuple[float, int, float, float, np.ndarray]] = []
-        for distrust, used in itertools.product(_DISTRUSTS, _FEATURE_SETS):
-            weights = np.zeros_like(shifts)
-            weights[used] = np.linalg.solve((fast + distrust * slow)[np.ix_(used, used)], shifts[used])
-            self._aim(weights, benign)
-            surprises = [self._surprise_of(episode) for episode in train]
-            for drift, ceiling in itertools.product(_DRIFTS, _CEILINGS):
-                scores = [_accumulate(z, np.zeros((len(z), z.shape[2])), drift, ceiling) for z in surprises]
-                trials.append((course.judge(scores), len(trials), drift, ceiling, weights))
-                course.progress(len(trials) / math.prod(map(len, (_DISTRUSTS, _FEATURE_SETS, _DRIFTS, _CEILINGS))))
-        _, _, self._drift, self._ceiling, weights = min(trials)
-        self._aim(weights, benign)
+        benign = discriminants.benign_windows(train)[:, : len(COUNTS)].astype(np.float64)
+        kinds = np.unique(np.concatenate([e.label[e.label > 0] for e in train])).tolist()
+        self._sums = [] if kinds else [_Sum.along(np.eye(len(COUNTS))[FEATURES.index(n)], benign) for n in _UNLABELLED]
+        fast, slow = (
+            np.cov(benign.T) + 1e-4 * np.diag((benign.std(axis=0) + 0.1) ** 2),
+            discriminants.slow_covariance(train)[: len(COUNTS), : len(COUNTS)],
+        )
+        for kind in kinds:
+            shift, directions = discriminants.shift(train, kind), []
+            for distrust, used in itertools.product(_DISTRUSTS, _FEATURE_SETS):
+                weights = np.zeros(len(COUNTS))
+                weights[used] = np.linalg.solve((fast + distrust * slow)[np.ix_(used, used)], shift[used])
+                directions.append(_Sum.along(weights, benign))
+            share = max(1 / len(kinds), 0.25)  # of the budget; a smaller one could not be estimated
+            rough = self._best(course, share, directions, [(0.4, 8), (0.9, 5), (0.9, 18)])
+            self._sums.append(self._best(course, share, [rough], [*itertools.product(_DRIFTS, _CEILINGS)]))
+            course.progress(len(self._sums) / len(kinds))
+        if len(kinds) > 1:  # together they need a higher threshold than each alone, and so perhaps more headroom
+            evidence = [[self._evidence_of(one, episode) for one in self._sums] for episode in train]
+            banks = [[replace(one, ceiling=one.ceiling * more) for one in self._sums] for more in (1, 1.2, 1.5, 2)]
+            self._sums = min(
+                banks, key=lambda bank: course.judge([np.max([*map(_Sum.score, bank, e)], axis=0) for e in evidence], 1)
+            )
+        self.width = 2 * len(self._sums) * self.options.pooled
 
     def start(self, names: Sequence[str]) -> np.ndarray:
-        return np.zeros((len(names), self._weights.shape[1]))
+        return np.zeros((len(names), len(self._sums)))
 
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
         return self._evidence(windows)[..., : self.width].astype(np.float32)
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
-        evidence = peers.total() if self.options.pooled else self._evidence(windows)
-        return _accumulate(_surprise(evidence), state, self._drift, self._ceiling)
-
-    def _aim(self, weights: np.ndarray, benign: np.ndarray) -> None:
-        """Take these (counts, kinds) directions, and fit how their variance grows with the volume."""
-        evidence = (benign - self._mean) @ weights
-        scale = evidence.std(axis=0) + 0.02 * np.linalg.norm(weights[4:], axis=0) + 1e-9
-        self._weights = weights / scale
-        volume = np.column_stack([np.ones(len(benign)), benign[:, _VOLUME].sum(axis=1)])
-        self._variance = np.array([nnls(volume, column**2)[0] for column in (evidence / scale).T]).T
-        self._variance[0] += 0.1  # so that an idle host is not infinitely sure
-        self.width = 2 * weights.shape[1] * self.options.pooled
+        evidence = np.split(peers.total() if self.options.pooled else self._evidence(windows), len(self._sums), axis=2)
+        return np.max([*map(_Sum.score, self._sums, evidence, state.T)], axis=0)
 
     def _evidence(self, windows: np.ndarray) -> np.ndarray:
-        """(H, W, 2 * kinds): evidence, then its variance. Both add up over hosts."""
-        variance = self._variance[0] + windows[..., _VOLUME].sum(axis=2, keepdims=True) * self._variance[1]
-        return np.concatenate([(windows[..., : len(COUNTS)] - self._mean) @ self._weights, variance], axis=2)
+        return np.concatenate([one.evidence(windows) for one in self._sums], axis=2)
 
-    def _surprise_of(self, episode: Episode) -> np.ndarray:
-        evidence = self._evidence(episode.windows)
+    def _evidence_of(self, one: _Sum, episode: Episode) -> np.ndarray:
+        evidence = one.evidence(episode.windows)
         if self.options.pooled:
             for rows in episode.subnets():
                 evidence[rows] = evidence[rows].sum(axis=0)
-        return _surprise(evidence)
+        return evidence
 
-
-def _surprise(evidence: np.ndarray) -> np.ndarray:
-    value, variance = np.split(evidence, 2, axis=2)
-    return value / np.sqrt(np.maximum(variance, 1e-6))
-
-
-def _shift(episodes: Sequence[Episode], kind: int) -> np.ndarray:
-    """How far the counts under that attack lie from the same hosts' benign ones."""
-    total, windows = np.zeros(len(COUNTS)), 1
-    for episode in episodes:
-        for counts, label in zip(episode.windows[..., : len(COUNTS)], episode.label, strict=True):
-            if (label == kind).any():
-                usual = counts[label == 0].mean(axis=0) if (label == 0).any() else 0
-                total += (counts[label == kind] - usual).sum(axis=0)
-                windows += (label == kind).sum()
-    return total / windows
-
-
-def _slow_covariance(episodes: Sequence[Episode]) -> np.ndarray:
-    """Of benign counts averaged over a subnet and a minute or so: the changes that a sum would not forget."""
-    means = [
-        episode.windows[rows, first : first + _SLOW_WINDOWS, : len(COUNTS)].mean(axis=(0, 1))
-        for episode in episodes
-        for rows in episode.subnets()
-        for first in range(0, episode.label.shape[1], _SLOW_WINDOWS)
-        if not (episode.label[rows, max(first - 10, 0) : first + _SLOW_WINDOWS] > 0).any()
-    ]
-    return np.cov(np.array(means).T) if len(means) > 2 else np.zeros((len(COUNTS),) * 2)
+    def _best(self, course: Course, share: float, directions: list[_Sum], settings: list[tuple[float, int]]) -> _Sum:
+        trials = []
+        for direction in directions:
+            evidence = [self._evidence_of(direction, episode) for episode in course.train()]
+            for drift, ceiling in settings:
+                trial = replace(direction, drift=drift, ceiling=ceiling, unit=1.0)
+                cost, threshold = course.judge([*map(trial.score, evidence)], share)
+                trials.append((cost, replace(trial, unit=max(threshold, 1.0))))
+        return min(trials, key=lambda trial: trial[0])[1]
 
 
 @njit(cache=True)
-def _accumulate(surprise: np.ndarray, sums: np.ndarray, drift: float, ceiling: float) -> np.ndarray:
-    """The ceiling bounds what is carried over, so that an alert ends soon after its attack."""
-    scores = np.full(surprise.shape[:2], -np.inf, np.float32)
-    for host in range(surprise.shape[0]):
-        for window in range(surprise.shape[1]):
-            for kind in range(surprise.shape[2]):
-                total = sums[host, kind] + surprise[host, window, kind] - drift
-                scores[host, window] = max(scores[host, window], total)
-                sums[host, kind] = min(max(total, 0.0), ceiling)
+def _accumulate(evidence: np.ndarray, carried: np.ndarray, drift: float, ceiling: float) -> np.ndarray:
+    scores = np.empty(evidence.shape[:2], np.float32)
+    for host in range(evidence.shape[0]):
+        for window in range(evidence.shape[1]):
+            value, variance = evidence[host, window, 0], max(evidence[host, window, 1], 1e-6)
+            scores[host, window] = total = carried[host] + value / np.sqrt(variance) - drift
+            carried[host] = min(max(total, 0.0), ceiling)
     return scores

@@ -44,8 +44,9 @@ class Course:
 
     train: Callable[[], Sequence[Episode]]  # simulated when first asked for
     validation: Callable[[], Sequence[Episode]]
-    # Takes (H, W) scores for each training episode, and returns their cost at the false-alert budget.
-    judge: Callable[[Sequence[np.ndarray]], float]
+    # Takes (H, W) scores for each training episode, and a share of the false-alert budget. Returns their
+    # cost within that share, and the threshold that keeps to it.
+    judge: Callable[[Sequence[np.ndarray], float], tuple[float, float]]
     window: float  # seconds
     seed: int
     progress: Callable[[float], None]
@@ -62,6 +63,10 @@ class Detector:
 
     def fit(self, course: Course) -> None:
         """Rules have nothing to learn."""
+
+    def deployed(self) -> "Detector":
+        """What runs on the hosts, if that is not the detector as it was calibrated."""
+        return self
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         """The state of hosts that have seen nothing, a row for each. `share` and `score` update it in place."""

@@ -1,79 +1,32 @@
-"""The learning detector: a narrow message, a graph encoder over the subnet's messages, a recurrent policy.
+"""The learning detector: training its network, and running it behind the detector interface.
 
 Shapes: R rows, N hosts in a row, T windows, F features. A row holds whole subnets of one episode.
 """
 
+import copy
+import functools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from detector.graph import Gat, Mean, adjacency, embed_views, infomax_loss
+from detector import discriminants
+from detector.graph import embed_views, infomax_loss
 from detector.interface import Course, Detector, Episode, Peers
+from detector.network import MESSAGE_BOUND, Network, context
 from detector.ppo import CHUNK, Chunks, RecurrentPPO
 from detector.scaling import Scaler
 from detector.settings import LearnerOptions
-from detector.window import FEATURES
 
-_MESSAGE_BOUND = 8.0
-_DIGEST = 16  # features are first mixed down to this many
 _MINIBATCH_STEPS, _UPDATES_PER_ROLLOUT, _MOST_EPOCHS = 2560, 8, 60
 _LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.05
-_SUPERVISED, _INFOMAX, _SPARSITY = 2.0, 0.02, 0.004  # weights of the side losses, against PPO's 1
-
-
-class Network(nn.Module):
-    def __init__(self, options: LearnerOptions, features: int = len(FEATURES)) -> None:
-        super().__init__()
-        self.graph: Gat | Mean | None = None
-        self.digest, inputs = nn.Linear(features, _DIGEST, bias=False), _DIGEST
-        if options.graph != "none":
-            self.encode = nn.Linear(inputs, options.message)
-            self.graph = Mean(options.message) if options.graph == "mean" else Gat(options.message)
-            self.graph.requires_grad_(options.graph != "untrained_gat")
-            inputs += self.graph.size + 1
-        self.memory = nn.LSTM(inputs, options.hidden, batch_first=True) if options.memory else None
-        self.reflex = None if options.memory else nn.Linear(inputs, options.hidden)
-        self.policy = nn.Linear(options.hidden, 1)
-
-    def message(self, features: Tensor) -> Tensor:
-        return _MESSAGE_BOUND * torch.tanh(self.encode(self.digest(features)) / _MESSAGE_BOUND)
-
-    def graphs(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """Messages and adjacency, with one graph for each row and window."""
-        messages = self.message(inputs["features"]).transpose(1, 2).flatten(0, 1)
-        return messages, adjacency(inputs["clique"].transpose(1, 2).flatten(0, 1))
-
-    def forward(self, inputs: dict[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
-        features, context = inputs["features"], None
-        rows, hosts, steps = features.shape[:3]
-        if self.graph:
-            messages, adjacent = self.graphs(inputs)
-            context = _context(self.graph(messages, adjacent), adjacent)
-            context = context.unflatten(0, (rows, steps)).transpose(1, 2).flatten(0, 1)
-        hidden, state = self.think(features.flatten(0, 1), context, state.flatten(0, 1))
-        return hidden.unflatten(0, (rows, hosts)), state.unflatten(0, (rows, hosts))
-
-    def think(self, features: Tensor, context: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
-        """(hosts, T, ...) observations and (hosts, 2 * hidden) state."""
-        observation = self.digest(features) if context is None else torch.cat([self.digest(features), context], dim=2)
-        if self.reflex:
-            return torch.tanh(self.reflex(observation)), state
-        assert self.memory
-        hidden, after = self.memory(observation, tuple(half[None].contiguous() for half in state.chunk(2, dim=1)))
-        return hidden, torch.cat(after, dim=2)[0]
-
-    def logit(self, hidden: Tensor) -> Tensor:
-        return self.policy(hidden)[..., 0]
-
-
-def _context(embedding: Tensor, heard: Tensor) -> Tensor:
-    """The embedding, and how noisy a mean over that many hosts is."""
-    return torch.cat([embedding, heard.sum(dim=-1, keepdim=True).rsqrt()], dim=-1)
+_SUPERVISED, _KINDS, _INFOMAX, _SPARSITY = 2.0, 1.0, 0.02, 0.004  # weights of the side losses, against PPO's 1
+_MOST_KINDS = 8  # that are told apart; rarer ones count as one
 
 
 class Learner(Detector):
@@ -81,28 +34,30 @@ class Learner(Detector):
 
     def fit(self, course: Course) -> None:
         torch.manual_seed(course.seed)
-        train = course.train()
-        self.scale, self.network = Scaler(train), Network(self.options, train[0].windows.shape[2])
-        self.width = self.options.message if self.network.graph else 0
-        rows = _pack(train, self.scale)
-        size = max(
-            1, min(_MINIBATCH_STEPS // (rows["label"].shape[1] * CHUNK), rows["label"][:, 0].numel() // CHUNK // 4)
-        )
-        updates = min(self.options.updates, _MOST_EPOCHS * math.ceil(rows["label"][:, 0].numel() / CHUNK / size))
-        trainer = RecurrentPPO(self.network, self.options.hidden, _LEARNING_RATE, _WEIGHT_DECAY)
-        for update, (chunks, picked) in zip(range(updates), self._minibatches(trainer, rows, size), strict=False):
-            for group in trainer.rates:
-                group["lr"] = _LEARNING_RATE * min((update + 1) / 20, 1 - update / updates)
-            if self.options.ppo:
-                trainer.learn(chunks, picked, self._side_loss)
-            else:
-                trainer.optim.side = self._side_loss(*trainer.replay(chunks, picked))
-                trainer.optim.step(torch.zeros(()))
-            course.progress((update + 1) / updates)
-        self.network.eval().requires_grad_(False).zero_grad()
+        options, self.scale = self.options, Scaler(course.train())
+        train, kinds = _prepared(course.train(), self.scale, min(_MOST_KINDS, options.message))
+        self.network = Network(options, train[0].windows.shape[2], kinds)
+        self.network.start_from(_discriminants(train, kinds))
+        self.width = options.message if self.network.graph else 0
+        self._train(self.network, _pack(train), options.updates, _LEARNING_RATE, course.progress)
+        self.policies = [self.network]
+        self._policy_of: dict[str, int] = {}
+        if options.policy != "shared":
+            owners = train[0].subnets() if options.policy == "subnet" else np.arange(len(train[0].names))[:, None]
+            for number, hosts in enumerate(owners):
+                self._specialise(train, hosts)
+                course.progress((number + 1) / len(owners))
+
+    def deployed(self) -> Detector:
+        from detector.online import Online
+
+        return Online(self) if self.options.online else self
 
     def start(self, names: Sequence[str]) -> np.ndarray:
-        return np.zeros((len(names), 2 * self.options.hidden), np.float32)
+        """The network's state, and then the number of the host's policy."""
+        state = np.zeros((len(names), self.network.state_size + 1), np.float32)
+        state[:, -1] = [self._policy_of.get(name, 0) for name in names]
+        return state
 
     @torch.inference_mode()
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
@@ -110,21 +65,50 @@ class Learner(Detector):
             return super().share(windows, state)
         return self.network.message(torch.from_numpy(self.scale(windows))).numpy()
 
-    @torch.inference_mode()
-    def embed(self, peers: Peers) -> Tensor | None:
-        if not self.network.graph:
-            return None
-        messages, heard = torch.tensor(peers.values), torch.tensor(peers.heard)
-        messages = messages.clamp(-_MESSAGE_BOUND, _MESSAGE_BOUND)
-        return _context(embed_views(self.network.graph, messages, heard, torch.tensor(peers.own)), heard)
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        return self.score_with(self.network.graph, windows, peers, state)
 
     @torch.inference_mode()
-    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
-        began, context = time.thread_time(), self.embed(peers)
+    def score_with(self, graph: nn.Module | None, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        began, around = time.thread_time(), None
+        if graph:
+            messages, heard = torch.tensor(peers.values).clamp(-MESSAGE_BOUND, MESSAGE_BOUND), torch.tensor(peers.heard)
+            around = context(embed_views(graph, messages, heard, torch.tensor(peers.own)), heard)
         self.graph_s = time.thread_time() - began
-        hidden, after = self.network.think(torch.from_numpy(self.scale(windows)), context, torch.from_numpy(state))
-        state[:] = after.numpy()
-        return self.network.logit(hidden).numpy()
+        features, scores = torch.from_numpy(self.scale(windows)), np.empty(windows.shape[:2], np.float32)
+        for number in set(state[:, -1].tolist()):
+            policy, rows = self.policies[int(number)], state[:, -1] == number
+            before = torch.from_numpy(state[rows, :-1])
+            hidden, after = policy.think(features[rows], None if around is None else around[rows], before)
+            state[rows, :-1], scores[rows] = after.numpy(), policy.logit(hidden).numpy()
+        return scores
+
+    def _specialise(self, train: Sequence[Episode], hosts: np.ndarray) -> None:
+        """A policy for those hosts of one subnet. What makes and reads messages stays as all have it."""
+        policy = copy.deepcopy(self.network)
+        for part in (policy.core, policy.evidence, policy.policy):
+            part.requires_grad_(True)
+        subnet = np.flatnonzero(train[0].subnet == train[0].subnet[hosts[0]])
+        own = np.isin(subnet, hosts)[:, None]
+        episodes = [Episode([], e.subnet[subnet], e.windows[subnet], np.where(own, e.label[subnet], -1)) for e in train]
+        self._train(policy, _pack(episodes), self.options.updates // 20 + 1, _LEARNING_RATE / 10)
+        self._policy_of |= {train[0].names[host]: len(self.policies) for host in hosts.tolist()}
+        self.policies.append(policy)
+
+    def _train(
+        self, network: Network, rows: dict[str, Tensor], updates: int, rate: float, progress: Callable = lambda _: None
+    ) -> None:
+        chunks_in_all = rows["label"][:, 0].numel() // CHUNK
+        size = max(1, min(_MINIBATCH_STEPS // (rows["label"].shape[1] * CHUNK), chunks_in_all // 4))
+        updates = min(updates, _MOST_EPOCHS * math.ceil(chunks_in_all / size))
+        trainer = RecurrentPPO(network, network.width, rate, _WEIGHT_DECAY)
+        side_loss = functools.partial(self._side_loss, network)
+        for update, (chunks, picked) in zip(range(updates), self._minibatches(trainer, rows, size), strict=False):
+            for group in trainer.rates:
+                group["lr"] = rate * min((update + 1) / 20, 1 - update / updates)
+            trainer.learn(chunks, picked, side_loss, rewarded=self.options.ppo)
+            progress((update + 1) / updates)
+        network.eval().requires_grad_(False).zero_grad()
 
     def _minibatches(
         self, trainer: RecurrentPPO, rows: dict[str, Tensor], size: int
@@ -133,28 +117,46 @@ class Learner(Detector):
         count, hosts, length = rows["label"].shape
         stretch = CHUNK * max(1, _UPDATES_PER_ROLLOUT * size // count)
         while True:
-            state = torch.zeros(count, hosts, 2 * self.options.hidden)
+            state = torch.zeros(count, hosts, self.network.state_size)
             for first in range(0, length, stretch):
                 inputs = {name: tensor[:, :, first : first + stretch] for name, tensor in rows.items()}
                 chunks, state = trainer.roll_out(inputs | {"clique": _disrupt(inputs["clique"])}, state)
                 for picked in torch.randperm(len(chunks)).tensor_split(max(1, len(chunks) // size)):
                     yield chunks, picked
 
-    def _side_loss(self, inputs: dict[str, Tensor], hidden: Tensor) -> Tensor:
+    def _side_loss(self, network: Network, inputs: dict[str, Tensor], hidden: Tensor) -> Tensor:
         """Rewards alone let the policy collapse on rare attacks, and leave its logit a poor ranking."""
         known = inputs["label"] >= 0
-        logit = self.network.logit(hidden)[known]
-        loss = _SUPERVISED * functional.binary_cross_entropy_with_logits(logit, inputs["label"][known].float())
-        loss = loss + _SPARSITY * self.network.digest.weight.norm(dim=0).sum()  # drops features that are only noise
+        read, kind = hidden[known], inputs["kind"][known].long()
+        loss = _SUPERVISED * functional.binary_cross_entropy_with_logits(network.logit(read), (kind > 0).float())
+        loss = loss + _KINDS * functional.cross_entropy(network.kind_logits(read), kind)
+        loss = loss + _SPARSITY * network.digest.weight.norm(dim=0).sum()  # drops features that are only noise
         if self.options.graph == "gat" and self.options.dgi:
-            assert self.network.graph
+            assert network.graph
             sample = {name: tensor[:, :, :4] for name, tensor in inputs.items()}
             real = sample["clique"].transpose(1, 2).flatten(0, 1) >= 0
-            loss = loss + _INFOMAX * infomax_loss(self.network.graph, *self.network.graphs(sample), real)
+            loss = loss + _INFOMAX * infomax_loss(network.graph, *network.graphs(sample), real)
         return loss
 
 
-def _pack(episodes: Sequence[Episode], scale: Scaler) -> dict[str, Tensor]:
+def _prepared(episodes: Sequence[Episode], scale: Scaler, most: int) -> tuple[list[Episode], int]:
+    """Scaled, with the kinds of attack numbered from the commonest; and how many kinds there are."""
+    counts = np.bincount(np.concatenate([e.label[e.label > 0] for e in episodes]), minlength=2)[1:]
+    rank = np.minimum(np.argsort(-counts, kind="stable").argsort() + 1, most)
+    number = np.array([0, *rank, -1], np.int8)  # by old label, -1 included
+    kinds = int(np.clip(np.count_nonzero(counts), 1, most))
+    return [replace(e, windows=scale(e.windows), label=number[e.label]) for e in episodes], kinds
+
+
+def _discriminants(episodes: Sequence[Episode], kinds: int) -> np.ndarray:
+    """(kinds, F), each with about unit spread on benign windows."""
+    fast = np.cov(discriminants.benign_windows(episodes).T)
+    ridge, shifts = np.eye(len(fast)), [discriminants.shift(episodes, kind + 1) for kind in range(kinds)]
+    weights = np.linalg.solve(fast + 10 * discriminants.slow_covariance(episodes) + 0.01 * ridge, np.array(shifts).T).T
+    return weights / np.sqrt((weights @ (fast + 0.05 * ridge) * weights).sum(axis=1, keepdims=True) + 1e-12)
+
+
+def _pack(episodes: Sequence[Episode]) -> dict[str, Tensor]:
     """Subnets packed side by side into rows as wide as the largest, padded to whole chunks."""
     subnets = sorted(((e, rows) for e in episodes for rows in e.subnets()), key=lambda pair: -len(pair[1]))
     width, filled, places = len(subnets[0][1]), [0], []
@@ -170,10 +172,11 @@ def _pack(episodes: Sequence[Episode], scale: Scaler) -> dict[str, Tensor]:
     label, clique = np.full(shape, -1, np.int8), np.full(shape, -1, np.int32)
     for (episode, rows), (row, first) in zip(subnets, places, strict=True):
         at = np.s_[row, first : first + len(rows), : episode.label.shape[1]]
-        features[at], label[at], clique[at] = scale(episode.windows[rows]), np.sign(episode.label[rows]), first
+        features[at], label[at], clique[at] = episode.windows[rows], episode.label[rows], first
     return {
         "features": torch.from_numpy(features),
-        "label": torch.from_numpy(label),
+        "label": torch.from_numpy(np.sign(label)),
+        "kind": torch.from_numpy(label),
         "clique": torch.from_numpy(clique),
     }
 

@@ -2,15 +2,19 @@
 
 import copy
 import math
-import runpy
+import pickle
 import signal
+import sys
 import traceback
+import types
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from detector.interface import Course, Detector, Episode, Peers
@@ -44,15 +48,30 @@ class Plugin(Detector):
     def __init__(self, use: str, options: dict[str, Any]) -> None:
         super().__init__(options)
         file, _, self._name = use.rpartition(":")
-        self._file = str(Path(file))
-        with self._guard(FIT_LIMIT_S):
-            classes = {name: value for name, value in runpy.run_path(self._file).items() if isinstance(value, type)}
+        self._file, self._source = file, Path(file).read_bytes()
+        classes = {name: value for name, value in self._execute().items() if isinstance(value, type)}
         if self._name not in classes:
             raise InputError(f'{file}: no class "{self._name}"; {suggest(self._name, classes)}')
         if not hasattr(classes[self._name], "score"):
             raise InputError(f"{file}: {self._name} needs a method score(self, window, peers)")
         with self._guard(FIT_LIMIT_S):
             self._user = classes[self._name](**options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The source travels too: code pickled by value would lose the file name that errors need."""
+        return vars(self) | {"_user": cloudpickle.dumps(self._user)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._execute()
+        self._user = pickle.loads(self._user)
+
+    def _execute(self) -> dict[str, Any]:
+        module = types.ModuleType(f"detector_{zlib.crc32(self._source):08x}")
+        module.__file__, sys.modules[module.__name__] = self._file, module
+        with self._guard(FIT_LIMIT_S):
+            exec(compile(self._source, self._file, "exec"), vars(module))
+        return vars(module)
 
     def fit(self, course: Course) -> None:
         self._window = course.window

@@ -100,7 +100,11 @@ class RecurrentPPO(PPO):
         return inputs, self.policy.actor.network(inputs, chunks.state[picked])[0]
 
     def learn(
-        self, chunks: Chunks, picked: Tensor, side_loss: Callable[[dict[str, Tensor], Tensor], Tensor] | None = None
+        self,
+        chunks: Chunks,
+        picked: Tensor,
+        side_loss: Callable[[dict[str, Tensor], Tensor], Tensor] | None = None,
+        rewarded: bool = True,
     ) -> None:
         """One gradient step on those chunks. `side_loss` gets their inputs and hidden values."""
         inputs, hidden = self.replay(chunks, picked)
@@ -110,6 +114,8 @@ class RecurrentPPO(PPO):
         action, value = chunks.action[picked][known], chunks.value[picked][known]
         reward = REWARDS[inputs["label"][known].long(), action.long()]
         self.optim.side = side_loss(inputs, hidden) if side_loss else torch.zeros(())
+        if not rewarded:
+            return self.optim.step(torch.zeros(()))
         steps = _Steps(
             obs=hidden[known], act=action, logp_old=chunks.log_probability[picked][known], v_s=value,
             returns=reward, adv=reward - value, info=np.empty((len(action), 0)),

@@ -4,12 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from detector.discriminants import benign_windows
 from detector.interface import Episode
-
-
-def benign_windows(episodes: Sequence[Episode]) -> np.ndarray:
-    """(windows, F) that are not known to be attacks."""
-    return np.concatenate([episode.windows[episode.label <= 0] for episode in episodes])
 
 
 class Scaler:

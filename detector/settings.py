@@ -29,15 +29,25 @@ class LearnerOptions(Settings):
     dgi: bool = True
     """Train the GAT by Deep Graph Infomax."""
     memory: bool = True
-    """An LSTM; else a feed-forward layer of the same width."""
+    """An LSTM and tallies; else a feed-forward layer of the same width."""
     ppo: bool = True
     """Learn from rewards as well as from the supervised loss."""
     hidden: int = Field(32, ge=4, le=512)
     """Width of the policy."""
     message: int = Field(8, ge=1, le=32)
     """Floats shared in each window."""
-    updates: int = Field(2000, ge=1, le=100_000)
+    updates: int = Field(1500, ge=1, le=100_000)
     """Gradient steps."""
+    policy: Literal["shared", "subnet", "host"] = "shared"
+    """One policy for all, or one for each subnet or host, trained on from the shared one on its own windows."""
+    online: bool = False
+    """Each live host goes on training its GAT by DGI, and averages its weights with its peers'."""
+
+    @model_validator(mode="after")
+    def _has_a_gat_to_train(self) -> Self:
+        if self.online and self.graph != "gat":
+            raise ValueError("`online` trains the GAT, and this detector has none; use ppo_dgi")
+        return self
 
 
 @dataclass(frozen=True)

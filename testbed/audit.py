@@ -22,14 +22,14 @@ from testbed.folder import claim, publishing, write_json
 from testbed.models import FIXED_RULE, Model
 from testbed.simulate import observe
 from testbed.site import Route, Site, open_site
-from testbed.syllabus import RUN, TRAIN, VALIDATE, packets_per_window, training_site
+from testbed.syllabus import RUN, TRAIN, VALIDATE, packets_per_window, repertoire, training_site
 from testbed.training import Lessons, prepare
 from testbed.truth import Truth, find_truth
 from testbed.variation import make_episode
 from testbed.view import View
 from testbed.workload import Attack, Burst, Dice, Workload, build, plan_run
 
-PACKETS = 40e6  # the most that one control may take
+PACKETS = 25e6  # the most that one control may take
 REPEATS = 30  # of attacks, twins and crowds
 CROWD, CROWD_S, MOST_CROWDS_ALERTED = 3, 45.0, 0.3
 GIVEAWAY_AUC, CLOCK_AUC = 0.8, 0.62
@@ -262,11 +262,10 @@ def run_audit(written: Document, out: Path | None, view: View) -> tuple[Path, di
     site = open_site(written)
     site = replace(site, timeline=faults.timeline([], site.plan))
     with claim(out, f"{site.scenario.name}-audit") as folder, written.locating():
-        if site.playlist or not site.attacks:
-            raise SettingError(
-                "attacks", "an audit needs generated traffic and attacks; for a file, use `testbed inspect`"
-            )
-        audit, checks = Audit(site, prepare(site, view.progress)[0]), {}
+        if site.playlist:
+            raise SettingError("traffic", "an audit needs generated traffic; for a file, use `testbed inspect`")
+        models, notes = prepare(site, view.progress)
+        audit, checks = Audit(site if site.attacks else replace(site, attacks=repertoire(site)), models), {}
         if not audit.attacked.truth.attacks:
             raise SettingError("detectors.hosts", "no attack reaches a monitored host; monitor the hosts under attack")
         for number, (name, check) in enumerate(CHECKS.items()):
@@ -276,7 +275,12 @@ def run_audit(written: Document, out: Path | None, view: View) -> tuple[Path, di
                 "passed": all(passed for passed, _ in findings),
                 "findings": [text if passed else f"{text} (FAILS)" for passed, text in findings],
             }
-        metrics: dict[str, Any] = {"scenario": site.scenario.name, "engine": "simulate", "checks": checks}
+        metrics: dict[str, Any] = {
+            "scenario": site.scenario.name,
+            "engine": "simulate",
+            "checks": checks,
+            "notes": notes,
+        }
         metrics["valid"] = all(check["passed"] for check in checks.values())
         with publishing(folder) as partial:
             write_json(partial / "metrics.json", metrics)

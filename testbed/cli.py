@@ -126,7 +126,7 @@ def audit(scenario: ScenarioPath, changes: Changes = None, out: Out = None) -> N
     for name, check in metrics["checks"].items():
         console.print(f"{'pass' if check['passed'] else 'FAIL'}  {name}", style="green" if check["passed"] else "red")
         console.print("\n".join(f"      {line}" for line in check["findings"]))
-    console.print(f"Results: {folder}", soft_wrap=True)
+    console.print("\n".join([*metrics["notes"], f"Results: {folder}"]), soft_wrap=True)
     raise typer.Exit(not metrics["valid"])
 
 
@@ -190,13 +190,14 @@ def reproduce(
     testbed reproduce federated --data training-set.csv --data testing-set.csv
     """
     from testbed.folder import claim, publishing
-    from testbed.report import write_report
+    from testbed.report import add_report
     from testbed.view import console, watching
 
-    with claim(out, study) as folder, publishing(folder) as partial, watching() as view:
+    with claim(out, study) as folder, watching() as view:
         module = importlib.import_module(f"testbed.reproduce.{study}")
-        metrics = module.reproduce(data, partial, view.progress)
-        write_report(partial)
+        with publishing(folder) as partial:
+            metrics = module.reproduce(data, partial, view.progress)
+        add_report(folder)
     module.show(metrics)
     console.print(f"Results: {folder}", soft_wrap=True)
 

@@ -40,7 +40,7 @@ def detector_lines(detectors: dict[str, Any]) -> list[str]:
     elif hours := first["attack_free_hours"]:
         observed = f"{hours:.1f} h" if hours >= 1 else f"{hours * 3600:.0f} s"
         ranges = ", ".join(
-            "{} {:.3g} to {:.3g}".format(name, *d["false_alerts_interval"]) for name, d in detectors.items()
+            "{} {:.1f} to {:.1f}".format(name, *d["false_alerts_interval"]) for name, d in detectors.items()
         )
         lines.append(f"False alerts were counted over {observed} free of attacks; 95% intervals per hour: {ranges}.")
     else:
@@ -124,7 +124,8 @@ STUDY_COLUMNS = ("detector", "caught", "time to detect", "false alerts", "agains
 
 
 def _with_interval(value: float | None, interval: list[float] | None, form: str, unit: str) -> str:
-    return number(value, form, unit) + (f" ({interval[0]:{form}}-{interval[1]:{form}})" if interval else "")
+    ends = [f"{end:{form}}" if end < 10_000 else "" for end in interval or []]  # two runs can bound next to nothing
+    return number(value, form, unit) + (f" ({'-'.join(ends)})" if ends else "")
 
 
 def describe(values: dict[str, Any]) -> str:
@@ -151,10 +152,18 @@ def show_study(metrics: dict[str, Any]) -> None:
         console.print(f"\n{describe(group['values']) or metrics['scenario']}: {runs}", style="bold")
         if group["detectors"]:
             print_table(STUDY_COLUMNS, study_rows(group))
+            if len(attacks := next(iter(group["detectors"].values()))["by_attack"]) > 1:
+                rows = [
+                    [name, *(number(value, ".1f") for value in (*d["by_attack"].values(), d["geometric_mean_s"]))]
+                    for name, d in group["detectors"].items()
+                ]
+                print_table(["seconds", *(attack[:6] for attack in attacks), "geom. mean"], rows)
     console.print("Against baseline: how many times sooner, paired by run. Brackets: 95% intervals.")
     if len({row["agents"] for row in metrics["scalability"]}) > 1:
         print_table(SCALE_COLUMNS, scale_rows(metrics["scalability"]))
         console.print("Published: from the gossip formula and DGI times of Constantinescu (2025), who ran no network.")
+    for note in metrics.get("notes", ()):
+        console.print(note)
     for cell in metrics["cells"]:
         if cell["status"] != "valid":
             reasons = "; ".join(cell["reasons"])

@@ -81,7 +81,7 @@ def simulate(site: Site, workload: Workload, models: Sequence[Model], progress: 
 
 def score_recording(site: Site, model: Model, windows: np.ndarray, heard: np.ndarray, progress: Progress) -> np.ndarray:
     """(agents, windows) scores from recorded features and who heard whom. A stopped detector forgets all."""
-    detector, scores = model.load(), np.full(heard.shape, np.nan, np.float32)
+    detector, scores = model.load().deployed(), np.full(heard.shape, np.nan, np.float32)
     running = ~np.isnan(windows[..., 0])
     for members in site.subnets:
         places = np.flatnonzero(site.placement[model.name][members])

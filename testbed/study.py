@@ -14,6 +14,7 @@ from typing import Any
 from notation import InputError, RunError
 from testbed import cache
 from testbed.document import Document
+from testbed.federation import sweep_notes
 from testbed.folder import claim, hand_over, publishing, write_json
 from testbed.processes import python_environment
 from testbed.scenario import Engine, cells, validate
@@ -72,12 +73,14 @@ def _run_sweep(written: Document, engine: Engine, out: Path | None, view: View) 
         view.say(f"{len(left)} of {len(swept)} cells to run. If stopped, repeat the command with --out {folder}")
         failures = _run_in_turn(left, engine, view) if engine == "emulate" else _run_together(left, engine, view)
 
+        from testbed.report import add_report
         from testbed.summary import save_summary, summarise
 
         runs = [(values, at, failures.get(at)) for (values, _), at in zip(swept, folders, strict=True)]
-        metrics = summarise(scenario, engine, runs)
+        metrics = summarise(scenario, engine, runs) | {"notes": sweep_notes(folders)}
         with publishing(folder) as partial:
             save_summary(partial, scenario, metrics)
+        add_report(folder)
         return folder, metrics
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ import yaml
 from scipy.special import stdtrit
 
 from testbed.folder import write_json
-from testbed.report import write_report
+from testbed.report.page import flatten
 from testbed.reproduce.artefacts import write_table
 from testbed.scenario import Scenario
 from testbed.scoring import rate_interval
@@ -89,7 +90,13 @@ def _compare(repeats: list[dict[str, Any]]) -> dict[str, Any]:
         }
         hours, gains = total["attack_free_hours"], np.log(times[baseline] / times[name])
         spread, paired = interval(times[name], seeds), interval(gains, seeds) if name != baseline else None
+        by_attack = defaultdict(list)
+        for attack in (attack for run in repeats for attack in run["detectors"][name]["per_attack"]):
+            by_attack[attack["name"]].append(attack["time_to_detect_s"])
+        means = {attack: float(np.mean(seconds)) for attack, seconds in by_attack.items()}
         detectors[name] = total | {
+            "by_attack": means,
+            "geometric_mean_s": statistics.geometric_mean(means.values()) if means else None,
             "time_to_detect_s": float(times[name].mean()) if timed else None,
             "time_to_detect_interval": spread and [max(spread[0], 0), spread[1]],
             "false_alerts_per_hour": total["false_alerts"] / hours if hours else None,
@@ -132,7 +139,7 @@ def save_summary(folder: Path, scenario: Scenario, metrics: dict[str, Any]) -> N
     rows = [
         {key: str(value) for key, value in group["values"].items()}
         | {"detector": name, "runs": group["runs"]}
-        | _flat(entry)
+        | flatten(entry)
         for group in metrics["groups"]
         for name, entry in group["detectors"].items()
     ]
@@ -140,14 +147,3 @@ def save_summary(folder: Path, scenario: Scenario, metrics: dict[str, Any]) -> N
         write_table(folder, "summary", f"Detection in {scenario.name} ({metrics['engine']}d)", rows)
         write_table(folder, "scalability", f"Gossip in {scenario.name} ({metrics['engine']}d)", metrics["scalability"])
     write_json(folder / "metrics.json", metrics)
-    write_report(folder)
-
-
-def _flat(entry: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in entry.items():
-        if key.endswith("_interval"):
-            flat |= dict(zip((f"{key}_low", f"{key}_high"), value or (None, None), strict=True))
-        else:
-            flat[key] = value
-    return flat

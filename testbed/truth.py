@@ -59,7 +59,7 @@ def find_truth(site: Site, workload: Workload) -> Truth:
     code = np.array([UNLABELLED, BENIGN, *(min(1 + kinds.index(a.kind), 127) for a in workload.attacks)], np.int8)
     generated = np.array([False, False, *(not attack.recorded for attack in workload.attacks)])
 
-    rows = np.flatnonzero(workload.flows["attack"] != BENIGN)
+    rows = np.flatnonzero((workload.flows["attack"] != BENIGN) & (workload.flows["start"] < workload.duration))
     flows, script = workload.flows.take(rows), workload.script
     if script is not None:
         script = script[workload.flows["attack"][script["flow"]] != BENIGN]

@@ -51,8 +51,8 @@ def _vary(site: Site, route: Route, rng: np.random.Generator) -> Route:
     """Another rate, and sometimes another shape, or fewer targets."""
     rate = route.flows_per_s * (_between(rng, 0.5, 2.5) if rng.random() < 0.92 else _between(rng, 2.5, 12))
     hosts = [host for host in site.plan.servers(route.targets) if [host] != route.clients]
-    if len(hosts) > 1 and (draw := rng.random()) < 0.35:
-        count = 1 if draw < 0.25 else int(rng.integers(1, len(hosts)))
+    if len(hosts) > 1 and (draw := rng.random()) < 0.41:
+        count = 1 if draw < 0.33 else int(rng.integers(1, len(hosts)))
         route = replace(route, targets=rng.choice(hosts, count, replace=False).tolist())
         share = count / len(hosts)
         rate *= share if route.stream.rate_per_target else _between(rng, share**0.5, 1)

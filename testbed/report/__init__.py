@@ -5,14 +5,18 @@ from pathlib import Path
 
 from matplotlib import rc_context
 
+from testbed.folder import hand_over
 from testbed.recording import StoredRun
 from testbed.report.page import STYLE
 from testbed.report.run import run_page
 from testbed.report.studies import reproduction_page, sweep_page
 
 
-def write_report(folder: Path) -> None:
-    """Also writes the page's figures as PDF under figures/, and its tables as CSV and LaTeX under tables/."""
+def add_report(folder: Path) -> None:
+    """Also writes the page's figures as PDF under figures/, and its tables as CSV and LaTeX under tables/.
+
+    It comes after the results are in place, so that a failure here loses none of them.
+    """
     metrics = json.loads((folder / "metrics.json").read_bytes())
     with rc_context(STYLE):
         if "study" in metrics:
@@ -22,3 +26,5 @@ def write_report(folder: Path) -> None:
         else:
             page = run_page(StoredRun(folder))
     page.write()
+    made = ("report.html", "figures", "figures/*", "tables", "tables/*")
+    hand_over(*(path for pattern in made for path in folder.glob(pattern)))

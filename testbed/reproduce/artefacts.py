@@ -62,7 +62,7 @@ class Panel:
 
 
 def write_figure(out: Path, name: str, title: str, panels: Sequence[Panel]) -> None:
-    """Write NAME.pdf, with its panels two abreast."""
+    """Write NAME.pdf and NAME.svg, with its panels two abreast."""
     across, down = min(len(panels), 2), (len(panels) + 1) // 2
     # Publishers refuse the default Type 3 fonts.
     with rc_context({"pdf.fonttype": 42, "font.size": 9}):
@@ -81,6 +81,7 @@ def write_figure(out: Path, name: str, title: str, panels: Sequence[Panel]) -> N
                 axes.locator_params("x", integer=True)
             axes.grid(alpha=0.3)
         figure.savefig(out / f"{name}.pdf", metadata={"CreationDate": None})
+        figure.savefig(out / f"{name}.svg", metadata={"Date": None})  # for the report
 
 
 def _plain(text: str) -> str:

@@ -5,10 +5,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+from torch.nn.utils import parameters_to_vector
 from torch_geometric.nn import GATConv
 
 from detector.graph import Gat, embed_views, infomax_loss
-from detector.learner import Network
+from detector.interface import Course, Episode, score_episode, score_subnet
+from detector.learner import Learner
+from detector.network import Network
+from detector.online import Host
 from detector.ppo import CHUNK, RecurrentPPO
 from detector.settings import LearnerOptions
 from detector.window import FEATURES
@@ -33,13 +38,13 @@ def memory_task(rows):
 def accuracy_after_training(memory):
     """From rewards alone, with no supervised loss."""
     network = Network(LearnerOptions(graph="none", memory=memory))
-    trainer = RecurrentPPO(network, 32, 0.01)
+    trainer = RecurrentPPO(network, network.width, 0.01)
     for _ in range(120):
-        chunks, _ = trainer.roll_out(memory_task(64), torch.zeros(64, 1, 64))
+        chunks, _ = trainer.roll_out(memory_task(64), torch.zeros(64, 1, network.state_size))
         for picked in torch.randperm(len(chunks)).chunk(2):
             trainer.learn(chunks, picked)
     task = memory_task(200)
-    alerts = network.logit(network(task, torch.zeros(200, 1, 64))[0]) > 0
+    alerts = network.logit(network(task, torch.zeros(200, 1, network.state_size))[0]) > 0
     return (alerts == task["label"])[task["label"] >= 0].float().mean()
 
 
@@ -50,14 +55,14 @@ def test_recurrent_ppo_solves_a_memory_task_that_a_feed_forward_policy_fails():
 
 def test_an_update_sees_the_probabilities_that_the_policy_acted_on():
     network = Network(LearnerOptions())
-    trainer = RecurrentPPO(network, 32, 0.01)
+    trainer = RecurrentPPO(network, network.width, 0.01)
     shape = (3, 4, 3 * CHUNK)
     inputs = {
         "features": torch.randn(*shape, len(FEATURES)),
         "label": torch.zeros(shape),
         "clique": torch.randint(2, shape),
     }
-    chunks, _ = trainer.roll_out(inputs, torch.zeros(3, 4, 64))
+    chunks, _ = trainer.roll_out(inputs, torch.zeros(3, 4, network.state_size))
     picked = torch.randperm(len(chunks))
     again = trainer.policy.dist_fn(network.logit(trainer.replay(chunks, picked)[1])).log_prob(chunks.action[picked])
     assert torch.allclose(again, chunks.log_probability[picked], atol=1e-5)
@@ -110,3 +115,41 @@ def test_infomax_falls_well_below_chance_on_one_subnet(make_site):
         loss(graphs[torch.randint(2400, (64,))]).backward()
         optimiser.step()
     assert loss(graphs[2400:]) < 0.6 * 2 * math.log(2)
+
+
+def course():
+    """Two subnets. The first feature rises under attack in one, and falls in the other."""
+    rng, subnet = np.random.default_rng(0), np.array([0, 0, 0, 1, 1, 1])
+    label = (rng.random((8, 6, 12)) < 0.3).repeat(10, axis=2).astype(np.int8)
+    windows = rng.normal(size=(*label.shape, 4)).astype(np.float32)
+    windows[..., 0] += 2 * label * np.where(subnet, -1, 1)[:, None]
+    episodes = [Episode(list("abcdef"), subnet, *pair) for pair in zip(windows, label, strict=True)]
+    return Course(lambda: episodes[1:], None, None, 3.0, 0, lambda _: None), episodes[0]
+
+
+@pytest.mark.parametrize(("policy", "count"), [("shared", 1), ("subnet", 2), ("host", 6)])
+def test_hosts_act_on_the_policy_that_is_theirs(policy, count):
+    lessons, unseen = course()
+    learner = Learner(LearnerOptions(policy=policy, updates=100))
+    learner.fit(lessons)
+    assert roc_auc_score(unseen.label.ravel(), score_episode(learner, unseen).ravel()) > 0.85
+    alike = Episode(unseen.names, np.zeros(6), unseen.windows[[0] * 6], unseen.label)
+    assert len(np.unique(score_episode(learner, alike).round(2), axis=0)) == count
+
+
+def test_encoders_that_go_on_learning_are_kept_together_by_averaging(monkeypatch):
+    lessons, unseen = course()
+    learner = Learner(LearnerOptions(online=True, updates=30))
+    learner.fit(lessons)
+
+    def moved_and_apart():
+        online, heard = learner.deployed(), np.random.default_rng(0).random((6, 120, 6)) < 0.6
+        state = online.start(unseen.names)
+        score_subnet(online, unseen.names, unseen.windows, heard | np.eye(6, dtype=bool)[:, None], state)
+        weights = torch.stack([parameters_to_vector(host.graph.parameters()) for host in state])
+        return (weights.mean(dim=0) - state[0].trained).norm(), weights.std(dim=0).norm()
+
+    moved, together = moved_and_apart()
+    monkeypatch.setattr(Host, "average", lambda *_: None)
+    assert together < 0.6 * moved_and_apart()[1]
+    assert moved > together > 0

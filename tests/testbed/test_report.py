@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 
 from detector.settings import Detectors
 from testbed.recording import StoredRun
-from testbed.report import write_report
+from testbed.report import add_report
 from testbed.report.verdict import run_verdict
 from testbed.reproduce.artefacts import Panel, write_figure, write_table
 from testbed.scenario import open_scenario, validate
@@ -155,7 +155,7 @@ def test_a_hostile_name_stays_text_and_the_command_repeats_the_run(run, view):
 
 def test_a_copied_folder_gives_the_same_page_without_torch(run, tmp_path):
     copy = shutil.copytree(run.folder, tmp_path / "[copy]*", ignore=shutil.ignore_patterns("report.html", "figures"))
-    program = "import pathlib, sys, testbed.report as r; r.write_report(pathlib.Path(sys.argv[1]))"
+    program = "import pathlib, sys, testbed.report as r; r.add_report(pathlib.Path(sys.argv[1]))"
     program += "; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-W", "error", "-c", program, copy], check=True)
     assert (copy / "report.html").read_text() == (run.folder / "report.html").read_text()
@@ -215,7 +215,7 @@ def test_a_reproduction_shows_what_the_study_wrote(view, tmp_path):
     (tmp_path / "metrics.json").write_text(json.dumps(metrics))
     write_table(tmp_path, "main", "100% of no_ttl. A sample.", rows)
     write_figure(tmp_path, "curves", "Curves", [Panel("round", "TPR", {"FedAvg": ([1, 2], [0.5, 0.9])})])
-    write_report(tmp_path)
+    add_report(tmp_path)
     page = view(tmp_path)
     verdict = page.locator("#verdict p").all_inner_texts()
     assert verdict == ["A sample.", "<b>FedAvg: TPR 0.9123 here, at an FPR of 0.25; published, 0.98."]

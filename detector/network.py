@@ -1,0 +1,111 @@
+"""The learning detector's network.
+
+    features -> digest -> message ~~ gossip ~~> graph encoder -> embedding
+    digest and embedding -> LSTM -> evidence -> tallies -> log-odds of alerting
+
+A *tally* is the log-odds that one kind of attack is under way, updated by Bayes' rule from each window's
+learnt evidence. An LSTM could learn to keep such sums itself, but only from far more attacks than training has.
+
+Shapes: R rows, N hosts in a row, T windows.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from detector.graph import Gat, Mean, adjacency
+from detector.settings import LearnerOptions
+from detector.window import FEATURES
+
+MESSAGE_BOUND = 8.0
+DIGEST = 16
+_TALLIES = 2  # for each kind: at first one for this host's own evidence, and one for its subnet's
+_LOG_ONSET, _LOG_END = -5.0, -3.0  # the chance that an attack begins, or ends, in a window
+
+
+class Network(nn.Module):
+    def __init__(self, options: LearnerOptions, features: int = len(FEATURES), kinds: int = 1) -> None:
+        super().__init__()
+        self._hidden, self._kinds = options.hidden, kinds
+        self.width = options.hidden + _TALLIES * kinds  # of what the heads read
+        self.state_size = self.width + options.hidden
+        self.digest, inputs = nn.Linear(features, DIGEST, bias=False), DIGEST
+        self.graph: Gat | Mean | None = None
+        if options.graph != "none":
+            self.encode = nn.Linear(DIGEST, options.message)
+            self.graph = Mean(options.message) if options.graph == "mean" else Gat(options.message)
+            self.graph.requires_grad_(options.graph != "untrained_gat")
+            inputs += self.graph.size + 1
+        self.core = (
+            nn.LSTM(inputs, options.hidden, batch_first=True) if options.memory else nn.Linear(inputs, options.hidden)
+        )
+        self.evidence = nn.Linear(inputs + options.hidden, _TALLIES * kinds)
+        self.policy = nn.Linear(options.hidden, 1)
+        self.evidence.weight.data *= 0.3
+        self.evidence.bias.data[:] = -0.5
+        self.policy.weight.data *= 0.1
+
+    @torch.no_grad()
+    def start_from(self, discriminants: np.ndarray) -> None:
+        """Begin as a linear detector: each (kinds, features) direction feeds one number of the digest and of
+        the message, and then one tally directly and another through the subnet's mean."""
+        kinds = torch.arange(len(discriminants))
+        self.digest.weight[kinds] = torch.tensor(discriminants, dtype=torch.float32)
+        self.evidence.weight[kinds, kinds] = 0.7
+        if self.graph:
+            self.encode.weight[kinds], self.encode.bias[kinds] = torch.eye(DIGEST)[kinds], 0
+            self.evidence.weight[len(kinds) + kinds, DIGEST + kinds] = 1.5
+        if isinstance(self.graph, Gat) and self.graph.skip.weight.requires_grad:
+            for parameter in self.graph.parameters():
+                parameter.mul_(0.2)
+            self.graph.first.lin.weight += torch.eye(*self.graph.first.lin.weight.shape)
+
+    def message(self, features: Tensor) -> Tensor:
+        return MESSAGE_BOUND * torch.tanh(self.encode(self.digest(features)) / MESSAGE_BOUND)
+
+    def graphs(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Messages and adjacency, with one graph for each row and window."""
+        messages = self.message(inputs["features"]).transpose(1, 2).flatten(0, 1)
+        return messages, adjacency(inputs["clique"].transpose(1, 2).flatten(0, 1))
+
+    def forward(self, inputs: dict[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+        features, around = inputs["features"], None
+        rows, hosts, steps = features.shape[:3]
+        if self.graph:
+            messages, adjacent = self.graphs(inputs)
+            around = context(self.graph(messages, adjacent), adjacent)
+            around = around.unflatten(0, (rows, steps)).transpose(1, 2).flatten(0, 1)
+        hidden, state = self.think(features.flatten(0, 1), around, state.flatten(0, 1))
+        return hidden.unflatten(0, (rows, hosts)), state.unflatten(0, (rows, hosts))
+
+    def think(self, features: Tensor, around: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
+        """From (hosts, T, ...) and (hosts, state_size): what the heads read, and the state afterwards."""
+        observation = self.digest(features) if around is None else torch.cat([self.digest(features), around], dim=2)
+        if isinstance(self.core, nn.Linear):
+            hidden = torch.tanh(self.core(observation))
+            return torch.cat(
+                [hidden, self.evidence(torch.cat([observation, hidden], dim=2)) + _LOG_ONSET], dim=2
+            ), state
+        *memory, carried = state.split([self._hidden, self._hidden, self.width - self._hidden], dim=1)
+        hidden, after = self.core(observation, tuple(half[None].contiguous() for half in memory))
+        tallies = []
+        for evidence in self.evidence(torch.cat([observation, hidden], dim=2)).unbind(dim=1):
+            tallies.append(carried + evidence)
+            # One step of a two-state hidden Markov model, in log-odds above those of an onset.
+            carried = functional.softplus(tallies[-1]) - functional.softplus(tallies[-1] + (_LOG_ONSET + _LOG_END))
+        read = torch.cat([hidden, torch.stack(tallies, dim=1) + _LOG_ONSET], dim=2)
+        return read, torch.cat([after[0][0], after[1][0], carried], dim=1)
+
+    def logit(self, read: Tensor) -> Tensor:
+        return self.policy(read[..., : self._hidden])[..., 0] + read[..., self._hidden :].logsumexp(dim=-1)
+
+    def kind_logits(self, read: Tensor) -> Tensor:
+        """Benign, then each kind."""
+        by_kind = read[..., self._hidden :].unflatten(-1, (_TALLIES, self._kinds)).logsumexp(dim=-2)
+        return functional.pad(by_kind, (1, 0))
+
+
+def context(embedding: Tensor, heard: Tensor) -> Tensor:
+    """The embedding, and how noisy a mean over that many hosts is."""
+    return torch.cat([embedding, heard.sum(dim=-1, keepdim=True).rsqrt()], dim=-1)

@@ -1,0 +1,58 @@
+import json
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from testbed.summary import interval
+
+
+def test_with_one_kind_of_seed_the_interval_is_students():
+    values = np.random.default_rng(0).normal(size=7)
+    seeds = np.column_stack([np.arange(7), np.zeros(7)])
+    assert interval(values, seeds) == pytest.approx(list(stats.ttest_1samp(values, 0).confidence_interval()))
+    assert interval(values[:1], seeds[:1]) is None
+
+
+def test_the_interval_covers_the_truth_when_runs_share_traffic_and_models():
+    rng, seeds = np.random.default_rng(0), np.array([(run, model) for run in range(5) for model in range(3)])
+    draws = [
+        rng.normal(size=5)[seeds[:, 0]] + rng.normal(size=3)[seeds[:, 1]] + 0.3 * rng.normal(size=15)
+        for _ in range(1000)
+    ]
+    assert np.mean([low < 0 < high for low, high in (interval(values, seeds) for values in draws)]) > 0.93
+
+
+def test_a_killed_sweep_resumes_and_gives_paired_verdicts(testbed, small, tmp_path):
+    settings = {"duration": "4m", "attacks__flood": "{every: 1m, for: 10s}", "detectors__baseline": "any_flow"}
+    settings |= {"detectors__run": "[cusum, any_flow, always]", "sweep": "{seed: [1, 2, 3, 4]}"}
+    arguments = "run", small, "--engine", "simulate", "--out", tmp_path
+    first = subprocess.Popen(testbed.argv(*arguments, **settings), stdout=subprocess.DEVNULL)
+    for _ in range(2400):
+        if done := list(tmp_path.glob("cells/*/metrics.json")):
+            break
+        time.sleep(0.05)
+    first.kill()
+    first.wait()
+    written = done[0].stat().st_mtime_ns
+    assert not (tmp_path / "metrics.json").exists()
+
+    assert "better" in testbed(*arguments, **settings)
+    assert done[0].stat().st_mtime_ns == written
+    [group] = json.loads((tmp_path / "metrics.json").read_text())["groups"]
+    assert (group["runs"], group["detectors"]["cusum"]["attacks"]) == (4, 16)
+    assert [d["verdict"] for d in group["detectors"].values()] == ["better", "baseline", "inconclusive"]
+    assert "holds another sweep" in testbed(*arguments, status=2, **settings | {"duration": "5m"})
+
+
+def test_a_failed_cell_stays_listed(testbed, small, tmp_path):
+    (tmp_path / "mine.py").write_text("class Mine:\n    def score(self, window, peers):\n        raise OSError('no')\n")
+    sweep = f"{{detectors.run: [[always], [{tmp_path}/mine.py:Mine]]}}"
+    settings = {"sweep": sweep, "detectors__false_alerts": "120/h"}
+    said = testbed("run", small, "--engine", "simulate", "--out", tmp_path / "out", status=1, **settings)
+    cells = json.loads((tmp_path / "out/metrics.json").read_text())["cells"]
+    assert [cell["status"] for cell in cells] == ["valid", "failed"]
+    assert "mine.py:3: Mine raised OSError" in cells[1]["reasons"][0]
+    assert "FAILED cells/0002" in said
