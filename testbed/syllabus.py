@@ -76,8 +76,6 @@ def training_site(site: Site) -> Site:
     other = validate(written)
     if _traffic(other) == _traffic(site.scenario):
         return site
-    if other.detectors.training.scenario not in (None, detectors.training.scenario):
-        raise SettingError("detectors.training.scenario", "that scenario learns from yet another; name that one here")
     same = detectors.model_copy(update={"hosts": other.detectors.hosts})
     with written.locating():
         return make_site(other.model_copy(update={"detectors": same, "gossip": site.scenario.gossip}))
