@@ -121,9 +121,9 @@ class _Post:
         deadline = end + site.scenario.gossip.deadline
         for agent in np.flatnonzero(running[:, window] & ~running[:, max(window - 1, 0)]).tolist():
             self._exchanges[agent] = make_exchange(site, agent, self._width)
-        for members in site.subnets:
+        for members, turn in zip(site.subnets, site.turns, strict=True):
             machines = {agent: self._exchanges[agent] for agent in members if running[agent, window]}
-            starts = [(end + START_S, agent) for agent in machines]
+            starts = [(end + turn + START_S, agent) for agent in machines]
             news = self._play(machines, starts, lambda machine, now: machine.open(window, now, deadline), deadline)
             for agent, machine in machines.items():
                 heard[agent, window] = to_mask(machine.held[window])

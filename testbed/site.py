@@ -19,6 +19,7 @@ from traffic.kinds import KINDS
 from traffic.settings import Replay, Stream
 
 MAX_FLOWS, MAX_PACKETS, MAX_HOST_WINDOWS = 30_000_000, 2_000_000_000, 10_000_000
+_TURN_S, _TURNS_SHARE = 0.0016, 0.4  # for each agent in earlier subnets; and at most, of the deadline
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,13 @@ class Site:
     def subnets(self) -> list[range]:
         ends = np.cumsum(np.bincount(self.subnet)).tolist()
         return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    @cached_property
+    def turns(self) -> list[float]:
+        """By subnet: how long after a window's end its agents take it up. If all did at once, they would
+        queue for this machine's few cores, and their gossip would measure that."""
+        step = min(_TURN_S, _TURNS_SHARE * self.scenario.gossip.deadline / len(self.agents))
+        return [members.start * step for members in self.subnets]
 
     @cached_property
     def regions(self) -> list[tuple[list[range], int]]:

@@ -12,7 +12,7 @@ from operator import or_
 from detector.gossip.routes import SHARE, WANT, Send, places, rounds
 from detector.settings import Gossip
 
-# Messages leave this long after their window ends, so that hosts which share a CPU have all computed theirs.
+# Messages leave this long after their subnet takes up a window, so that hosts which share a CPU have all computed theirs.
 START_S = 0.02
 TICKS = 8  # repair attempts that fit into the deadline
 
@@ -25,7 +25,7 @@ class Exchange:
     def __init__(self, me: int, members: Sequence[int], settings: Gossip, capacity: int, seed: int) -> None:
         self._members, self._place, self._fanout = members, members.index(me), settings.fanout
         self._capacity = capacity  # messages in one datagram
-        self._tick, self._random = settings.deadline / TICKS, random.Random(seed)
+        self._random = random.Random(seed)
         self.everyone = (1 << len(members)) - 1
         self.held: dict[int, int] = {}  # by window; a peer's message may come before our own is ready
         self.window, self.down = -1, 0
@@ -45,6 +45,7 @@ class Exchange:
         self.window, self._deadline, self._ticks = window, deadline, 0
         self._routes = rounds(self._place, len(self._members), self._fanout, self.down)
         self._unsent = [reduce(or_, sends.values()) for sends in self._routes]
+        self._tick = self._interval(deadline - now)
         self._set_timer(now)
         return self._forward(False)
 
@@ -69,6 +70,9 @@ class Exchange:
             asked.update(self._random.sample(others, min(self._ticks - 1, self._fanout - 1, len(others))))
             sends += [(self._members[peer], WANT, self.window, missing) for peer in sorted(asked)]
         return sends
+
+    def _interval(self, left: float) -> float:
+        return max(left / TICKS, 0.005)
 
     def _set_timer(self, now: float) -> None:
         self.due = now + self._tick if now + self._tick < self._deadline else math.inf
@@ -98,7 +102,7 @@ class PublishedExchange(Exchange):
 
     def __init__(self, me: int, members: Sequence[int], settings: Gossip, capacity: int, seed: int, hop: float) -> None:
         super().__init__(me, members, settings, capacity, seed)
-        self._tick = 1.25 * hop + 0.001  # a round: just long enough for the last one's datagrams to land
+        self._round = 1.25 * hop + 0.001  # a round: just long enough for the last one's datagrams to land
 
     def open(self, window: int, now: float, deadline: float) -> list[Send]:
         super().open(window, now, deadline)
@@ -113,6 +117,9 @@ class PublishedExchange(Exchange):
         peers = self._random.sample(others, min(self._fanout, len(others)))
         held = self.held[self.window]
         return [send for peer in peers for send in self._datagrams(self._members[peer], self.window, held)]
+
+    def _interval(self, left: float) -> float:
+        return self._round
 
     def _forward(self, impatient: bool) -> list[Send]:
         return []

@@ -1,6 +1,7 @@
 """The detector process of one host. It gets its own packets and its peers' messages, and nothing else."""
 
 import contextlib
+import functools
 import math
 import os
 import select
@@ -28,7 +29,10 @@ from traffic.meter import Meter
 
 _SETTLE_S = 0.001  # real seconds for the kernel to finish storing a window's last packets
 _DRAIN_S = 1.0  # real seconds between reads of the capture ring
+# Real-time priorities. Gossip goes before other agents' arithmetic, as it would with a CPU for each host.
+_GOSSIP, _ARITHMETIC = 5, 3
 _NO_CAUSE = (-1, 0)
+_dotted = functools.cache(dotted)
 
 
 class Mind:
@@ -67,7 +71,7 @@ class Agent:
         self._job, self._site, self._me = job, site, agent
         self._members = site.subnets[site.subnet[agent]]
         self._addresses = site.plan.address[site.agents]
-        node = int(site.agents[agent])
+        node, self._endpoints = int(site.agents[agent]), set(self._addresses.tolist())
         self._capture = Capture("eth0", int(site.plan.address[node]), node, job.ring_frames)
         self._rows, self._meter = np.zeros(node + 1, np.int64), Meter()
         self._unmetered, self._metered_until = np.zeros(0, PACKET), 0.0
@@ -77,17 +81,22 @@ class Agent:
         self._sent: list[tuple] = []
         self._received: list[tuple] = []
         self._thresholds = np.array([model.threshold for model in job.models])
+        # A user's code may spin, and must not take the machine with it.
+        self._arithmetic = _ARITHMETIC * all(choice.entry for choice in site.scenario.detectors.run)
+        self._clock = Clock(0, 1.0)
+        self._drain(0.0)
         rehearse(job, detectors, agent)  # pays for the first touch of each page before the clock starts
         self._mind = Mind(job, detectors, agent)
 
     def run(self, clock: Clock, first_window: int) -> None:
         self._clock, self._next_drain, self._opened = clock, 0.0, 0.0
         site, ringing = self._site, np.zeros(len(self._thresholds), bool)
-        self._metered_until = first_window * site.window
+        self._metered_until, turn = first_window * site.window, site.turns[site.subnet[self._me]]
         try:
             for window in range(first_window, site.windows):
                 self._window_end = end = (window + 1) * site.window
-                self._serve(end + _SETTLE_S / clock.slowdown)
+                self._serve(end + turn + _SETTLE_S / clock.slowdown)
+                self._prioritise(self._arithmetic)
                 began = time.thread_time()
                 self._drain(end)
                 features = summarise(self._meter.close(end), self._rows, 1, window * site.window, end)
@@ -96,12 +105,12 @@ class Agent:
                 self._messages.pop(window - 1, None)
                 features_s = time.thread_time() - began
 
-                hurry(5)  # gossip goes before other agents' arithmetic, as it would on a CPU of its own
-                self._serve(end + START_S)
+                self._prioritise(_GOSSIP)
+                self._serve(end + turn + START_S)
                 self._opened, deadline = clock.now(), end + site.scenario.gossip.deadline
                 self._send(self._exchange.open(window, self._opened, deadline))
                 self._serve(deadline, lambda: self._exchange.complete)
-                os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+                self._prioritise(self._arithmetic)
 
                 began, heard = time.thread_time(), self._exchange.held[window]
                 among = np.array([heard >> place & 1 for place in range(len(self._members))], bool)
@@ -109,6 +118,7 @@ class Agent:
                 decided, policy_s = clock.now(), time.thread_time() - began - graph_s
                 if ((scores > self._thresholds) & ~ringing).any():
                     self._send(self._alerts.alert(window, decided))
+                self._prioritise(0)
                 ringing = scores > self._thresholds
                 row = (self._me, window, decided, to_mask(heard), features[0], scores, features_s, graph_s, policy_s)
                 self._job.logs.decisions.append([row])
@@ -118,6 +128,10 @@ class Agent:
             self._drain(math.inf)
             report = {"drops": self._capture.drops(), "rejected": self._wire.rejected, "memory_mib": _memory_mib()}
             self._job.logs.note("agent", report)
+
+    def _prioritise(self, priority: int) -> None:
+        if not priority or not hurry(priority):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
     def _serve(self, until: float, done: Callable[[], bool] = lambda: False) -> None:
         """Answer gossip until that time. What has already arrived is read even if we are late."""
@@ -160,7 +174,7 @@ class Agent:
             values = self._messages[window][[*places(mask)]].tobytes() if kind == SHARE else b""
             data, now = self._wire.pack(receiver, kind, window, mask, values), self._clock.now()
             with contextlib.suppress(BlockingIOError):  # a full socket is loss, which the protocol repairs
-                self._udp.sendto(data, (dotted(self._addresses[receiver]), LIVE_PORT))
+                self._udp.sendto(data, (_dotted(self._addresses[receiver]), LIVE_PORT))
             self._sent.append((self._me, self._wire.serial, receiver, kind, window, len(data) + 28, now, *cause, timer))
 
     def _drain(self, until: float) -> None:
@@ -169,7 +183,7 @@ class Agent:
         packets = self._capture.read(clock.origin_ns, clock.slowdown)
         gossip = (packets["proto"] == UDP) & (packets["sport"] == LIVE_PORT) & (packets["dport"] == LIVE_PORT)
         if gossip.any():
-            gossip &= np.isin(packets["src"], self._addresses) & np.isin(packets["dst"], self._addresses)
+            gossip[gossip] = [{*ends} <= self._endpoints for ends in packets[gossip][["src", "dst"]].tolist()]
             logs.left.append(
                 [(self._me, *row) for row in packets[gossip & packets["outgoing"]][["seq", "time"]].tolist()]
             )
@@ -193,6 +207,9 @@ def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
     meter.feed(np.zeros(1, PACKET))
     features = summarise(meter.close(1.0), np.zeros(1, np.int64), 1, 0.0, 1.0)
     count = len(job.site.subnets[job.site.subnet[agent]])
+    make_exchange(job.site, agent, 1).open(0, 0.0, 1.0)
+    ends = wire.Wire(b"", 0, [0], 1)
+    ends.unpack(ends.pack(0, SHARE, 0, 1, bytes(4)))
     mind.score(features, np.tile(mind.share(features), (count, 1)), np.ones(count, bool))
 
 

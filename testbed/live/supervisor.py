@@ -3,6 +3,7 @@
 It ends when the run does or when its standard input closes, and the kernel then removes everything.
 """
 
+import contextlib
 import gc
 import math
 import mmap
@@ -16,6 +17,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,7 @@ from topology.probe import probe
 from traffic.capture import Capture
 
 _START_DELAY_S = 0.1
+_NICE = -15
 
 
 class _Stopped(BaseException):
@@ -82,6 +85,7 @@ class Processes:
 def supervise(job: Job) -> None:
     site, logs, processes = job.site, job.logs, Processes(job.logs)
     slowdown = site.scenario.slowdown
+    _take_precedence()
     network = Network(site.plan, site.timeline, slowdown, site.scenario.seed % 2**32)
     if network.relay:
         processes.names[network.relay.pid] = "the link relay"
@@ -162,6 +166,13 @@ def supervise(job: Job) -> None:
     if network.relay:
         tally = network.relay.tally
         logs.note("relay", dict(zip(tally.dtype.names or (), tally[0].tolist(), strict=True)))
+
+
+def _take_precedence() -> None:
+    """Put the run before the machine's other work, where we are allowed to."""
+    with contextlib.suppress(OSError):
+        os.nice(_NICE - os.nice(0))
+        Path("/proc/self/autogroup").write_text(str(_NICE))  # the share of this session, which is the seal's own
 
 
 def _stop(*_: object) -> None:
