@@ -1,0 +1,57 @@
+"""The reference of scenario keys, from the settings classes: python -m testbed.reference > docs/reference.md"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from detector.settings import CATALOGUE
+from detector.window import COUNTS, SPREADS
+from testbed.scenario import Scenario, models_in
+
+_HEAD = """# Reference
+
+Every key of a scenario, and every feature of a window. [scenarios.md](scenarios.md) explains the format.
+This page is made by `python -m testbed.reference > docs/reference.md`.
+"""
+
+
+def reference() -> str:
+    seen: set[type[BaseModel]] = set()
+    parts = [_HEAD, *_sections(Scenario, "The top level", seen)]
+    for name, entry in CATALOGUE.items():
+        names = [other for other, its in CATALOGUE.items() if its.options is entry.options]
+        if entry.options.model_fields and name == names[0]:
+            parts += _sections(entry.options, "Options of " + ", ".join(f"`{other}`" for other in names), seen)
+    rows = [f"| `{name}` | {meaning} |" for name, meaning in (COUNTS | SPREADS).items()]
+    parts += ["## Features of a window\n", "A flow is *active* if it had a packet in the window.\n"]
+    return "\n".join([*parts, "| Feature | Meaning |", "|---|---|", *rows])
+
+
+def _sections(model: type[BaseModel], title: str, seen: set[type[BaseModel]]) -> Iterator[str]:
+    if model in seen:
+        return
+    seen.add(model)
+    fields, defaults = model.model_fields, _defaults(model)
+    rows = [
+        f"| `{field.alias or name}` | {'required' if field.is_required() else defaults.get(name, '')} "
+        f"| {' '.join((field.description or '').split())} |"
+        for name, field in fields.items()
+    ]
+    yield "\n".join([f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|", *rows, ""])
+    for name, field in fields.items():
+        for inner in models_in(field.annotation):
+            yield from _sections(inner, f"{inner.__name__} (under `{field.alias or name}`)", seen)
+
+
+def _defaults(model: type[BaseModel]) -> dict[str, str]:
+    plain: dict[str, Any] = model.model_construct().model_dump(mode="json", warnings=False)
+    return {
+        name: f"`{', '.join(value) if isinstance(value, list) else str(value).lower()}`"
+        for name, value in plain.items()
+        if value not in (None, []) and not isinstance(value, dict)
+    }
+
+
+if __name__ == "__main__":
+    print(reference())
