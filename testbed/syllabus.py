@@ -13,7 +13,7 @@ EPISODE_WINDOWS = 400
 TRAIN_WINDOWS, TRAIN_HOST_WINDOWS = 32_000, 400_000
 CALIBRATION_ALERTS = 20, 4  # budgeted alerts' worth of attack-free time: wanted, and the least on a large site
 PACKETS = 100e6  # for each purpose, as far as the figures above allow
-MOST_PACKETS, MOST_HOST_WINDOWS = 3e9, 30e6
+MOST_PACKETS, MOST_HOST_WINDOWS = 2e9, 10e6
 _QUIET_SHARE = 0.75  # of a validation episode
 
 
@@ -24,19 +24,30 @@ def episode_shape(site: Site, purpose: int) -> tuple[int, int]:
         # Under generated attacks the same background can be learnt from more than once.
         repeats = min(16, math.ceil(TRAIN_WINDOWS / length)) if site.attacks and purpose == TRAIN else 1
         return repeats, length
-    affordable = PACKETS / packets_per_window(site)
+    affordable = min(PACKETS / packets_per_window(site), 4 * TRAIN_HOST_WINDOWS / len(site.agents))
     if purpose == TRAIN:
-        windows = max(min(TRAIN_WINDOWS, TRAIN_HOST_WINDOWS / len(site.agents), affordable), EPISODE_WINDOWS)
+        windows = min(TRAIN_WINDOWS, TRAIN_HOST_WINDOWS / len(site.agents), affordable)
     else:
-        wanted, least = (
-            n / site.scenario.detectors.false_alerts / site.window / _QUIET_SHARE for n in CALIBRATION_ALERTS
-        )
-        windows = max(min(wanted, affordable, 4 * TRAIN_HOST_WINDOWS / len(site.agents)), least, EPISODE_WINDOWS)
-    if windows * packets_per_window(site) > MOST_PACKETS or windows * len(site.agents) > MOST_HOST_WINDOWS:
-        hours = windows * site.window / 3600
-        problem = f"calibrating to it would take {hours:,.0f} simulated hours of this traffic, which is over the limit"
-        raise SettingError("detectors.false_alerts", f"{problem}; allow more false alerts, or lower the rates")
-    return math.ceil(windows / EPISODE_WINDOWS), EPISODE_WINDOWS
+        wanted, least = (_windows_worth(site, alerts) for alerts in CALIBRATION_ALERTS)
+        windows = max(min(wanted, affordable), least if can_calibrate(site) else 0)
+    length = EPISODE_WINDOWS if _within_limits(site, 4 * EPISODE_WINDOWS) else EPISODE_WINDOWS // 4
+    if not _within_limits(site, length):
+        problem = f"learning from even {length} windows of this site is over the limit of {MOST_PACKETS:,.0f} packets"
+        raise SettingError("traffic", f"{problem}; lower the rates, or shorten `detectors.window`")
+    return math.ceil(windows / length), length
+
+
+def can_calibrate(site: Site) -> bool:
+    """False if the budget allows so few alerts that simulating some of them would take too long."""
+    return bool(site.playlist) or _within_limits(site, _windows_worth(site, CALIBRATION_ALERTS[1]))
+
+
+def _windows_worth(site: Site, alerts: int) -> float:
+    return alerts / site.scenario.detectors.false_alerts / site.window / _QUIET_SHARE
+
+
+def _within_limits(site: Site, windows: float) -> bool:
+    return windows * packets_per_window(site) <= MOST_PACKETS and windows * len(site.agents) <= MOST_HOST_WINDOWS
 
 
 def packets_per_window(site: Site) -> float:
@@ -68,10 +79,28 @@ def _traffic(scenario: Scenario) -> tuple:
     return scenario.topology, scenario.traffic, scenario.attacks, scenario.detectors.hosts
 
 
+def _one_copy(site: Site) -> Site:
+    """Copies of a subnet that all get the same traffic teach no more than one does, at many times the cost."""
+    scenario, subnets = site.scenario, site.scenario.topology.subnets
+    alike = not site.playlist and all(route.stream.rate_per_target for route in site.benign + site.attacks)
+    by_name = any(
+        not c.entry or c.use in ("any_flow", "federated") or getattr(c.options(), "policy", "shared") != "shared"
+        for c in scenario.detectors.run
+    )
+    if by_name or not alike or all(subnet.copies == 1 for subnet in subnets.values()):
+        return site
+    single = {name: subnet.model_copy(update={"copies": 1}) for name, subnet in subnets.items()}
+    topology = scenario.topology.model_copy(update={"subnets": single})
+    try:
+        return make_site(scenario.model_copy(update={"topology": topology, "faults": []}))
+    except SettingError:  # the scenario names a host of a later copy, so they do differ
+        return site
+
+
 def training_site(site: Site) -> Site:
     detectors = site.scenario.detectors
     if not detectors.training.scenario:
-        return site
+        return _one_copy(site)
     written = open_scenario(detectors.training.scenario)
     other = validate(written)
     if _traffic(other) == _traffic(site.scenario):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from testbed.site import Route, Site
-from testbed.syllabus import TRAIN, episode_shape, repertoire
+from testbed.syllabus import TRAIN, can_calibrate, episode_shape, repertoire
 from testbed.workload import Burst, Dice, Workload, build
 
 
@@ -24,7 +24,7 @@ def make_episode(site: Site, purpose: int, number: int) -> Workload:
         span = rng.uniform(0, duration), rng.uniform(4, 40) * window
         bursts.append(Burst(_at_rate(route, route.flows_per_s * _between(rng, 0.3, 4)), span, False))
 
-    attacks = repertoire(site)
+    attacks = repertoire(site) if purpose == TRAIN or can_calibrate(site) else []  # then every window counts
     rest = (15, 65) if purpose == TRAIN else (100, 300)  # windows between attacks
     start = rng.uniform(0, sum(rest) / 2) * window
     while attacks and start < duration:
