@@ -23,8 +23,9 @@ def shared_data():
 
 @pytest.fixture(scope="session", autouse=True)
 def model_cache(tmp_path_factory):
-    """Empty at the start, so that training is tested too, and never the user's."""
-    os.environ["TESTBED_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Empty at the start, so that training is tested too, shared by the workers, and never the user's."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["TESTBED_CACHE"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
 
 
 class Command:
