@@ -31,7 +31,7 @@ class Finding:
     needed: bool = True  # for every emulated run
 
 
-def examine(hosts: int = 250, shaped: bool = True) -> Iterator[Finding]:
+def examine(hosts: int = 250, shaped: bool = True, translated: bool = True) -> Iterator[Finding]:
     """Stops at a lack that would make the later trials meaningless."""
     missing = [name for name in _MODULES if not find_spec(name)]
     fix = (
@@ -54,6 +54,9 @@ def examine(hosts: int = 250, shaped: bool = True) -> Iterator[Finding]:
     yield Finding("bridges, veth and routing rules", _works(devices), "sudo modprobe -a bridge veth")
     nat = "nft 'table ip t { chain c { type nat hook prerouting priority 0; dnat to 127.0.0.1; }; }'"
     yield Finding("nftables with NAT", _works(nat), "sudo modprobe -a nf_tables nft_nat nft_chain_nat")
+    rewrite = "nft 'table ip t { chain c { ip daddr set 127.0.0.1; }; }'"
+    fix = "NAT and balancers need it, and this kernel keeps it for root; run it with sudo, or use --engine simulate"
+    yield Finding("address rewriting in nftables", _works(rewrite), fix, needed=translated)
     netem = _works("tc qdisc add dev lo root netem delay 1ms")
     yield Finding("netem", netem, "links use the relay instead; `sudo modprobe sch_netem` may bring it", needed=False)
     if not netem:
@@ -74,7 +77,7 @@ def require_emulation(site: Site) -> None:
             f"{site.plan.hosts:,} hosts is over the limit of {MAX_EMULATED_HOSTS:,} to emulate; use --engine simulate"
         )
     shaped = any(is_shaped(phase.links).any() for phase in site.timeline)
-    for finding in examine(site.plan.hosts, shaped):
+    for finding in examine(site.plan.hosts, shaped, bool(site.plan.nats or site.plan.balancers)):
         if finding.needed and not finding.works:
             raise RunError(f"cannot emulate without {finding.what}: {finding.fix}")
 
