@@ -165,8 +165,8 @@ def _explain(written: Document, model: type[BaseModel], error: Any) -> InputErro
     if error["type"] == "value_error":
         return written.error(key, str(error["ctx"]["error"]))
     problem = error["msg"].replace("Input should", "it should").replace("a valid dictionary", "a map of keys")
-    if re.fullmatch(r"[\d.e+]+\s*[^\d\s].*", str(error["input"])) and "than" in error["type"]:
-        problem += " (in seconds, per second, in bits a second, or as a fraction of 1)"
+    if "than" in error["type"] and isinstance(text := error["input"], str):  # a bound is in the plain unit
+        problem += " (100%)" if "%" in text else "/s" if "/" in text else "bit" if "b" in text.lower() else "s"
     if error["type"] == "string_pattern_mismatch":
         problem = "a name starts with a letter, and has up to 40 letters, digits, - and _"
     return written.error(key, f'"{error["input"]!s:.60}" will not do: {problem.partition(" or instance of")[0]}')
