@@ -22,14 +22,20 @@ LINKS = [
     ({"delay": "10ms", "loss": "20%"}, 200, 1000),
     ({"delay": "10ms", "rate": "1Mbit"}, 1400, 50),
     ({"delay": "10ms", "rate": "1Mbit"}, 1400, 180),
-    ({"delay": "10ms", "rate": "500kbit"}, 64, 2000),
-    ({"delay": "10ms", "rate": "500kbit", "loss": "20%"}, 64, 2000),
+    ({"delay": "10ms", "rate": "200kbit"}, 64, 800),
+    ({"delay": "10ms", "rate": "200kbit", "loss": "20%"}, 64, 800),
 ]
 FAULTS = [
     {"at": "1.7s", "for": "2s", "link": "web1", "down": True},
     {"at": "4.7s", "for": "2s", "link": "web4", "delay": "40ms"},
     {"at": "7.7s", "for": "2s", "partition": [["web1", "web2", "web3"], ["web4", "web5", "web6"]]},
 ]
+RUNS = {
+    "run": ["tests/small.yaml"],
+    "faults": ["tests/small.yaml", "duration=12s", f"faults={json.dumps(FAULTS)}"],
+    "dos": ["scenarios/dos.yaml", "duration=42s"],
+}
+SIMULATED = Path.home() / "simulated.json"
 failures = []
 
 
@@ -41,36 +47,45 @@ def compare(what: str, measured: Any, wanted: Any, within: float = 0) -> None:
         failures.append(what)
 
 
-def both_engines(scenario: str, *changes: str) -> list[dict[str, Any]]:
-    results = []
-    for engine in ("emulate", "simulate"):
-        out = Path(tempfile.mkdtemp(), "run")
-        options = [word for change in (f"slowdown={SLOWDOWN}", *changes) for word in ("--set", change)]
-        command = ["sudo", "python", "-m", "testbed", "run", scenario, "--engine", engine, "--out", out, *options]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if not (out / "metrics.json").exists():
-            sys.exit(f"FAIL {engine}: {done.stdout}{done.stderr}")
-        results.append(json.loads((out / "metrics.json").read_bytes()))
+def metrics(name: str, engine: str, *more: str) -> dict[str, Any]:
+    scenario, *changes = RUNS[name]
+    out = Path(tempfile.mkdtemp(), "run")
+    options = [word for change in (*changes, *more) for word in ("--set", change)]
+    command = ["sudo", "python", "-m", "testbed", "run", scenario, "--engine", engine, "--out", out, *options]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if not (out / "metrics.json").exists():
+        sys.exit(f"FAIL {engine}: {done.stdout}{done.stderr}")
+    return json.loads((out / "metrics.json").read_bytes())
+
+
+def prepare(names: list[str]) -> None:
+    """At native speed, before the guest boots: compile, train and simulate."""
+    metrics("run", "emulate", "topology.links=null", "duration=2s")
+    SIMULATED.write_text(json.dumps({name: metrics(name, "simulate") for name in names if name in RUNS}))
+
+
+def both_engines(name: str) -> list[dict[str, Any]]:
+    results = [metrics(name, "emulate", f"slowdown={SLOWDOWN}"), json.loads(SIMULATED.read_bytes())[name]]
     compare("reasons for being invalid", results[0]["invalid_reasons"], [])
     compare("shaping", results[0]["health"]["shaping"], "netem")
     return results
 
 
-def run(scenario: str = "tests/small.yaml") -> None:
-    real, model = both_engines(scenario)
+def run(name: str = "run") -> None:
+    real, model = both_engines(name)
     compare("packets captured", real["packets"]["captured"], real["packets"]["expected"])
     compare("a gossip hop's link time, ms", real["gossip"]["hop_ms"]["link"], model["gossip"]["hop_ms"]["link"], 0.5)
-    for name, detector in real["detectors"].items():
-        print(f"     {name}:", {key: detector[key] for key in ("caught", "time_to_detect_s", "false_alerts")})
+    for kind, detector in real["detectors"].items():
+        print(f"     {kind}:", {key: detector[key] for key in ("caught", "time_to_detect_s", "false_alerts")})
     print("     health:", real["health"])
 
 
 def dos() -> None:
-    run("scenarios/dos.yaml")
+    run("dos")
 
 
 def faults() -> None:
-    real, model = both_engines("tests/small.yaml", "duration=12s", f"faults={json.dumps(FAULTS)}")
+    real, model = both_engines("faults")
     compare("packets captured", real["packets"]["captured"], expected := real["packets"]["expected"], 0.01 * expected)
     for name, seen, wanted in zip(("down", "delay", "partition"), real["faults"], model["faults"], strict=True):
         compare(f"{name}: applied at, s", seen["applied_s"], wanted["applied_s"], 0.1)
@@ -93,47 +108,56 @@ def shell() -> None:
 def links() -> None:
     from topology import seal
 
-    for number in range(len(LINKS)):
-        command = [sys.executable, __file__, "--slowdown", str(SLOWDOWN), "--link", str(number)]
-        if subprocess.run(["sudo", *seal.command(command)]).returncode:
-            failures.append(f"link {number}")
+    command = [sys.executable, __file__, "--slowdown", str(SLOWDOWN), "--sealed"]
+    compare("exit status", subprocess.run(["sudo", *seal.command(command)]).returncode, 0)
 
 
-def measure_link(settings: dict[str, str], size: int, rate: int, seconds: int = 3) -> None:
-    """Inside the seal: send across one link, and give the simulator's rule the same times of sending."""
+def measure_links() -> None:
     from topology import seal
     from topology.network import Network
-    from topology.plan import LIVE_PORT, dotted, make_plan
-    from topology.probe import receive_stamped, stamped_socket
+    from topology.plan import make_plan
     from topology.settings import Topology
-    from topology.transit import cross
 
     seal.enter()
-    plan = make_plan(Topology.model_validate({"subnets": {"lan": {"hosts": {"h": 2}}}, "links": {"h1": settings}}))
-    network, ends, sent, delays = Network(plan, slowdown=SLOWDOWN), [], [], []
-    for name in ("h1", "h2"):
-        with network.inside(name):
+    shapes = {f"h{number + 1}": settings for number, (settings, _, _) in enumerate(LINKS)}
+    plan = make_plan(Topology(subnets={"lan": {"hosts": {"h": len(LINKS), "sink": 1}}}, links=shapes))
+    network = Network(plan, slowdown=SLOWDOWN)
+    compare("shaping", network.shaping, "netem")
+    for number, link in enumerate(LINKS):
+        measure_link(network, number, *link)
+
+
+def measure_link(network: Any, host: int, settings: dict[str, str], size: int, rate: int, seconds: int = 2) -> None:
+    """Send across one link, and give the simulator's rule the same times of sending."""
+    from topology.plan import LIVE_PORT, dotted
+    from topology.probe import receive_stamped, stamped_socket
+    from topology.transit import cross
+
+    plan, ends, sent, delays = network.plan, [], [], []
+    for node in (host, len(LINKS)):
+        with network.inside(network.name(node)):
             ends.append(stamped_socket(LIVE_PORT))
     start = time.monotonic()
-    for step in range(int((seconds + 0.5) * rate)):
+    for step in range(int((seconds + 0.25) * rate)):
         time.sleep(max(0, start + step / rate * SLOWDOWN - time.monotonic()))
         if step < seconds * rate:
             sent.append(time.time_ns())
-            ends[0].sendto(sent[-1].to_bytes(size - 42), (dotted(plan.address[1]), LIVE_PORT))
+            ends[0].sendto(sent[-1].to_bytes(size - 42), (dotted(plan.address[len(LINKS)]), LIVE_PORT))
         with suppress(BlockingIOError):
             while True:
                 data, _, arrived = receive_stamped(ends[1])
                 delays.append((arrived - int.from_bytes(data)) / 1e6 / SLOWDOWN)
-    link, busy, modelled, draw = plan.links.view(np.recarray)[0], 0.0, [], random.Random(1).random
+    link, busy, modelled, draw = plan.links.view(np.recarray)[host], 0.0, [], random.Random(1).random
     for now in (np.array(sent) - sent[0]) / 1e9 / SLOWDOWN:
         if (due := cross.py_func(link, busy, now, size, draw(), draw())) > 0:
             busy = due
             modelled.append((due - now) * 1e3)
-    print(f"   {network.shaping} {settings}, offered {len(sent)} frames of {size} bytes in {seconds} s")
+    print(f"   {settings}, offered {len(sent)} frames of {size} bytes in {seconds} s")
     compare("frames delivered", len(delays), len(modelled), 0.04 * len(modelled))
+    within = 1 + (len(modelled) < len(sent)) * 8e3 * size / link.rate  # a full queue may differ by one frame
     for percentile in (10, 50, 90):
         real, model = (float(np.percentile(values, percentile)) for values in (delays, modelled))
-        compare(f"delay p{percentile}, ms", real, model, 0.5 + 0.08 * model)
+        compare(f"delay p{percentile}, ms", real, model, within + 0.03 * model)
 
 
 if __name__ == "__main__":
@@ -141,11 +165,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", help=f"any of {', '.join(checks)}; all by default")
     parser.add_argument("--slowdown", type=float, default=1)
-    parser.add_argument("--link", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--prepare", action="store_true", help=prepare.__doc__)
+    parser.add_argument("--sealed", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     SLOWDOWN = arguments.slowdown
-    if arguments.link is not None:
-        measure_link(*LINKS[arguments.link])
+    if arguments.prepare:
+        prepare(arguments.checks or list(checks))
+    elif arguments.sealed:
+        measure_links()
     else:
         for name in arguments.checks or checks:
             print(f"== {name}, on Linux {os.uname().release}", flush=True)

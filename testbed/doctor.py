@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from notation import RunError
 from testbed.site import Site
 from topology import seal
+from topology.netem import TRIAL
 from topology.plan import is_shaped
 
 MAX_EMULATED_HOSTS = 2000
@@ -57,7 +58,7 @@ def examine(hosts: int = 250, shaped: bool = True, translated: bool = True) -> I
     rewrite = "nft 'table ip t { chain c { ip daddr set 127.0.0.1; }; }'"
     fix = "NAT and balancers need it, and this kernel keeps it for root; run it with sudo, or use --engine simulate"
     yield Finding("address rewriting in nftables", _works(rewrite), fix, needed=translated)
-    netem = _works("tc qdisc add dev lo root netem delay 1ms")
+    netem = _works(f"tc -batch - <<'END'\n{TRIAL}END")
     yield Finding("netem", netem, "links use the relay instead; `sudo modprobe sch_netem` may bring it", needed=False)
     if not netem:
         fix = "links with delay, loss or rate need netem or access to /dev/net/tun; run it with sudo"

@@ -21,7 +21,7 @@ from mininet.net import Mininet
 from mininet.node import Host
 
 from notation import RunError
-from topology import rules, seal
+from topology import netem, rules, seal
 from topology.plan import (
     LIVE_PORT,
     REMOTE_BASE,
@@ -66,7 +66,7 @@ class _MadeLink(Link):
 def has_netem() -> bool:
     seal.require()
     try:
-        seal.call(["tc", "-batch", "-"], "qdisc add dev lo root netem delay 1ms\nqdisc del dev lo root\n")
+        seal.call(["tc", "-batch", "-"], netem.TRIAL)
     except RunError:
         return False
     return True
@@ -84,6 +84,7 @@ class Network:
         self.relay: Relay | None = None
         self._sides = plan.conditions().sides
         self._scripts: dict[str, list[str]] = defaultdict(list)
+        self._applied: dict[int, tuple[float, ...]] = {}
         self._taps: dict[int, tuple[int, int]] = {}
 
         Mininet.inited = True  # skips fixLimits, which changes sysctls of the whole machine
@@ -149,11 +150,13 @@ class Network:
             self.relay.links[:] = links
         elif len(links):
             script = [
-                f"qdisc replace dev {device}{number} root {_netem(link)}\n"
+                netem.commands(f"{device}{number}", link)
                 for number, link in zip(self._shaped, links, strict=True)
+                if self._applied.get(number) != link.item()  # setting a link anew refills its policer
                 for device in ("down", "up")
             ]
             seal.call(["tc", "-batch", "-"], "".join(script))
+            self._applied = dict(zip(self._shaped, links.tolist(), strict=True))
         if (conditions.sides != self._sides).any():
             self._nft(BRIDGES, rules.partitions(self.plan, conditions.sides))
             self._sides = conditions.sides
@@ -252,6 +255,8 @@ class Network:
                 f"link add down{link} master span{link} up type veth {peer}",
                 f"link add up{link} master span{link} up type veth peer name {port}",
             ]
+        if self.shaping == "netem":  # or live TCP would be lost and policed 64 kB at a time
+            own.append(f"link set {device} gso_max_segs 1")
         outside.append(f"link set {port} master br{subnet} up")
         own += [f"link set {device} address {mac(address)} up", f"address add {dotted(address)}/24 dev {device}"]
         self._describe(name, device, address, self.plan.subnets[subnet].name, port)
@@ -281,10 +286,3 @@ class Network:
 def _neighbour(address: int, device: str) -> str:
     """Static ARP: the kernel's limit on learned neighbours cannot be raised from inside the seal."""
     return f"neighbour add {dotted(address)} lladdr {mac(address)} dev {device} nud permanent"
-
-
-def _netem(link: np.void) -> str:
-    # Netem bounds its queue in packets, those in flight included; take them to be 1,000 bytes.
-    limit = min(max(int((link["delay"] + link["queue"]) * link["rate"] / 8000), 16), 1 << 20)
-    delay = f"delay {link['delay'] * 1e6:.0f}us {link['jitter'] * 1e6:.0f}us"
-    return f"netem limit {limit} {delay} loss {link['loss'] * 100:.6f}% rate {link['rate']:.0f}bit"
