@@ -181,12 +181,14 @@ def inspect(
 
 @app.command()
 def reproduce(
-    study: Annotated[Literal["federated"], typer.Argument(help="Which published study.")],
+    study: Annotated[Literal["decentralized", "federated"], typer.Argument(help="Which published study.")],
     data: Annotated[list[Path], typer.Option(metavar="FILE", help="A UNSW-NB15 file. Repeatable.")],
     out: Out = None,
 ) -> None:
     """Repeat a published study on its data set, with the published figures beside the new ones.
 
+    \b
+    testbed reproduce decentralized --data UNSW-NB15_1.csv --data UNSW-NB15_2.csv ...
     testbed reproduce federated --data training-set.csv --data testing-set.csv
     """
     from testbed.folder import claim, publishing
