@@ -38,7 +38,7 @@ ROUTER, BRIDGES = "router", ""  # namespaces are known by their node's name; the
 _NO_IPV6 = {"ipv6/conf/default/disable_ipv6": 1}
 _NODE = _NO_IPV6 | {
     "ipv4/conf/all/accept_local": 1,  # the router's own probe comes back to it from a balancer
-    "ipv4/ip_local_port_range": f"{LIVE_PORT + 1} 65535",
+    "ipv4/ip_local_port_range": f"{LIVE_PORT + 1} 65534",  # the kernel logs a range of odd length
     **{f"ipv4/conf/{scope}/{key}": 0 for scope in ("all", "default") for key in ("rp_filter", "send_redirects")},
 }
 
