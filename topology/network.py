@@ -84,7 +84,7 @@ class Network:
         self.relay: Relay | None = None
         self._sides = plan.conditions().sides
         self._scripts: dict[str, list[str]] = defaultdict(list)
-        self._applied: dict[int, tuple[float, ...]] = {}
+        self._applied: dict[Any, tuple[float, ...]] = {}
         self._taps: dict[int, tuple[int, int]] = {}
 
         Mininet.inited = True  # skips fixLimits, which changes sysctls of the whole machine
