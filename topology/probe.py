@@ -80,4 +80,5 @@ def probe(network: Network) -> dict[str, float]:
             f"the round trip from {plan.names[host]} to the router takes {(expected + error)[host] * 1e3:.1f} ms, "
             f"not {expected[host] * 1e3:.1f} ms; stop other work on this machine, or set `slowdown`"
         )
-    return {"hosts": int(testable.sum()), "worst_round_trip_error_ms": float(abs(error).max() * 1e3)}
+    worst = float(abs(error).max() * 1e3 / network.slowdown)
+    return {"hosts": int(testable.sum()), "worst_round_trip_error_ms": worst}
