@@ -67,6 +67,7 @@ def prepare(names: list[str]) -> None:
 def both_engines(name: str) -> list[dict[str, Any]]:
     results = [metrics(name, "emulate", f"slowdown={SLOWDOWN}"), json.loads(SIMULATED.read_bytes())[name]]
     compare("reasons for being invalid", results[0]["invalid_reasons"], [])
+    print("     packets:", results[0]["packets"], "simulated:", results[1]["packets"])
     compare("shaping", results[0]["health"]["shaping"], "netem")
     return results
 
