@@ -11,3 +11,6 @@ faults:
   - {at: 37s, for: 9s, stop_host: web3}
   - {at: 52s, for: 6s, link: web4, delay: 40ms, loss: 20%}
   - {at: 64s, for: 18s, partition: [[web1, web2, web3], [web4, web5, web6]]}
+
+detectors:
+  training: {scenario: dos.yaml}
