@@ -30,7 +30,7 @@ from traffic.meter import Meter
 _SETTLE_S = 0.001  # real seconds for the kernel to finish storing a window's last packets
 _DRAIN_S = 1.0  # real seconds between reads of the capture ring
 # Real-time priorities. Gossip goes before other agents' arithmetic, as it would with a CPU for each host.
-_GOSSIP, _ARITHMETIC = 5, 3
+_GOSSIP, _ARITHMETIC, _WAITING = 5, 3, 1
 _NO_CAUSE = (-1, 0)
 _dotted = functools.cache(dotted)
 
@@ -92,6 +92,7 @@ class Agent:
         self._clock, self._next_drain, self._opened = clock, 0.0, 0.0
         site, ringing = self._site, np.zeros(len(self._thresholds), bool)
         self._metered_until, turn = first_window * site.window, site.turns[site.subnet[self._me]]
+        self._prioritise(min(self._arithmetic, _WAITING))
         try:
             for window in range(first_window, site.windows):
                 self._window_end = end = (window + 1) * site.window
@@ -118,13 +119,14 @@ class Agent:
                 decided, policy_s = clock.now(), time.thread_time() - began - graph_s
                 if ((scores > self._thresholds) & ~ringing).any():
                     self._send(self._alerts.alert(window, decided))
-                self._prioritise(0)
+                self._prioritise(min(self._arithmetic, _WAITING))
                 ringing = scores > self._thresholds
                 row = (self._me, window, decided, to_mask(heard), features[0], scores, features_s, graph_s, policy_s)
                 self._job.logs.decisions.append([row])
             self._window_end = math.inf
             self._serve(self._job.end)
         finally:
+            self._prioritise(0)
             self._drain(math.inf)
             report = {"drops": self._capture.drops(), "rejected": self._wire.rejected, "memory_mib": _memory_mib()}
             self._job.logs.note("agent", report)

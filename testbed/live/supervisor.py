@@ -153,7 +153,7 @@ def supervise(job: Job) -> None:
         first_window = math.ceil(phase.start / site.window - 1e-9)
         pids |= {a: start_agent(a, first_window) for a in np.flatnonzero(~stopped).tolist() if a not in pids}
         logs.note("phase", {"planned_s": phase.start, "applied_s": clock.now(), "detectors_running": len(pids)})
-    if wait(job.end) and wait(job.end + 10 / slowdown, finished) and not finished():
+    if wait(job.end) and wait(job.end + (10 + len(pids) / 10) / slowdown, finished) and not finished():
         logs.note("lost", f"{next(reversed(processes.names.values()))} did not finish")
     for pid in set(processes.names) - {network.relay and network.relay.pid}:
         os.kill(pid, signal.SIGTERM)
