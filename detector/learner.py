@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from detector import discriminants
 from detector.graph import embed_views, infomax_loss
-from detector.interface import Course, Detector, Episode, Peers
+from detector.interface import Course, Detector, Episode, Peers, score_episode
 from detector.network import MESSAGE_BOUND, Network, context
 from detector.ppo import CHUNK, Chunks, RecurrentPPO
 from detector.scaling import Scaler
@@ -26,6 +26,7 @@ from detector.settings import LearnerOptions
 _MINIBATCH_STEPS, _UPDATES_PER_ROLLOUT, _MOST_EPOCHS = 2560, 8, 60
 _LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.05
 _SUPERVISED, _KINDS, _INFOMAX, _SPARSITY = 2.0, 1.0, 0.02, 0.004  # weights of the side losses, against PPO's 1
+_HANDICAP_SHARE = 3  # of the false-alert budget: more alerts give a steadier estimate
 _MOST_KINDS = 8  # that are told apart; rarer ones count as one
 
 
@@ -47,6 +48,9 @@ class Learner(Detector):
             for number, hosts in enumerate(owners):
                 self._specialise(train, hosts)
                 course.progress((number + 1) / len(owners))
+        self._handicaps = [0.0], [0.0]
+        if self.width:
+            self._measure_handicaps(course)
 
     def deployed(self) -> Detector:
         from detector.online import Online
@@ -81,7 +85,20 @@ class Learner(Detector):
             before = torch.from_numpy(state[rows, :-1])
             hidden, after = policy.think(features[rows], None if around is None else around[rows], before)
             state[rows, :-1], scores[rows] = after.numpy(), policy.logit(hidden).numpy()
-        return scores
+        missing = np.log2(peers.heard.shape[2] / peers.heard.sum(axis=2))
+        return scores - np.interp(missing, *self._handicaps).astype(np.float32)
+
+    def _measure_handicaps(self, course: Course) -> None:
+        """How much higher benign scores run when half the peers, or all, are missing. Scores are then lowered
+        by that much, so that one threshold keeps the budget through faults."""
+        train = course.train()
+        subnet, hosts = train[0].subnet, np.arange(len(train[0].names))
+        whole, halved, alone = (
+            course.judge([score_episode(self, replace(e, subnet=split)) for e in train], _HANDICAP_SHARE)[1]
+            for split in (subnet, 2 * subnet + hosts % 2, hosts)
+        )
+        most_missing = max(math.log2(np.bincount(subnet).max()), 1.01)
+        self._handicaps = [0.0, 1.0, most_missing], [0.0, max(halved - whole, 0.0), max(alone - whole, 0.0)]
 
     def _specialise(self, train: Sequence[Episode], hosts: np.ndarray) -> None:
         """A policy for those hosts of one subnet. What makes and reads messages stays as all have it."""

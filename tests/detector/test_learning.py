@@ -124,7 +124,11 @@ def course():
     windows = rng.normal(size=(*label.shape, 4)).astype(np.float32)
     windows[..., 0] += 2 * label * np.where(subnet, -1, 1)[:, None]
     episodes = [Episode(list("abcdef"), subnet, *pair) for pair in zip(windows, label, strict=True)]
-    return Course(lambda: episodes[1:], None, None, 3.0, 0, lambda _: None), episodes[0]
+
+    def judge(scores, _):
+        return 0, np.quantile(np.array(scores)[label[1:] == 0], 0.99)
+
+    return Course(lambda: episodes[1:], None, judge, 3.0, 0, lambda _: None), episodes[0]
 
 
 @pytest.mark.parametrize(("policy", "count"), [("shared", 1), ("subnet", 2), ("host", 6)])
@@ -153,3 +157,19 @@ def test_encoders_that_go_on_learning_are_kept_together_by_averaging(monkeypatch
     monkeypatch.setattr(Host, "average", lambda *_: None)
     assert together < 0.6 * moved_and_apart()[1]
     assert moved > together > 0
+
+
+def test_benign_scores_run_no_higher_when_peers_are_missing():
+    lessons, _ = course()
+    learner = Learner(LearnerOptions(updates=100))
+    learner.fit(lessons)
+
+    def tail(heard):
+        scores = [
+            score_subnet(learner, "abc", e.windows[rows], heard, learner.start("abc"))[e.label[rows] == 0]
+            for e in lessons.train()
+            for rows in e.subnets()
+        ]
+        return np.quantile(np.concatenate(scores), 0.99)
+
+    assert tail(np.eye(3, dtype=bool)[:, None].repeat(120, axis=1)) <= tail(np.ones((3, 120, 3), bool)) + 1e-3
