@@ -134,7 +134,7 @@ def ppo_stacked():
             collector.collect(n_step=ROLLOUT)
             stock.update(collector.buffer, MINIBATCH, 1)
 
-    what = f"Tianshou's Collector ({HOSTS} environments) and stock PPO on 20 stacked frames; same network, minibatch and epochs"
+    what = f"the Collector ({HOSTS} environments) and stock PPO on 20 stacked frames; same network, minibatch, epochs"
     return rates(_ours()[3], _per_second(step, ROLLOUT), "steps/s", what)
 
 

@@ -110,7 +110,8 @@ def test_slowdown_stretches_the_run_and_leaves_results_in_scenario_time(testbed)
 
 def test_faults_happen_alike_on_both_engines_and_heal(testbed):
     faults = """[{at: 1.5s, for: 2s, link: web1, down: true}, {at: 4.5s, for: 2s, stop_detector: [web2, web3]},
-        {at: 8.5s, for: 2s, partition: [[web1, web2], [web3, web4, web5, web6]]}, {at: 11.5s, for: 1s, stop_host: web6}]"""
+        {at: 8.5s, for: 2s, partition: [[web1, web2], [web3, web4, web5, web6]]},
+        {at: 11.5s, for: 1s, stop_host: web6}]"""
     live, model = (testbed.run(engine=engine, faults=faults, duration="15s") for engine in ("emulate", "simulate"))
     heard = live.table("windows").with_columns(pl.col("heard").arr.first())
     assert heard.filter(host="web1")["heard"][:4].to_list() == [63, 1, 1, 63]  # a cut link stops peer data
@@ -127,7 +128,8 @@ def test_recorded_flows_of_any_protocol_and_port_cross_nat_and_balancer(testbed,
     for number in range(1200):
         proto, port = [(6, 62000), (17, 61000), (1, 0), (89, 0)][number % 4]
         rows.append(
-            f"{1e9 + number / 20},0.1,10.9.0.{number % 7 + 1},10.8.0.1,{port},{port},{proto},midstream,3,2,300,200,benign"
+            f"{1e9 + number / 20},0.1,10.9.0.{number % 7 + 1},10.8.0.1,{port},{port},{proto},"
+            "midstream,3,2,300,200,benign"
         )
     (tmp_path / "flows.csv").write_text("\n".join(rows))
     replay = f"{{kind: replay, file: {tmp_path / 'flows.csv'}, from: client, to: store, train: 90%}}"
