@@ -30,6 +30,7 @@ class Exchange:
         self.held: dict[int, int] = {}  # by window; a peer's message may come before our own is ready
         self.window, self.down = -1, 0
         self.due = math.inf  # when `wake` wants to be called
+        self._last_news = -math.inf
         self._routes: list[dict[int, int]] = []
         self._unsent: list[int] = []
 
@@ -57,11 +58,15 @@ class Exchange:
         if kind == WANT:
             return 0, self._datagrams(sender, window, held & mask)
         self.held[window] = held | mask
+        if mask & ~held:
+            self._last_news = now
         return mask & ~held, self._forward(False) if window == self.window else []
 
     def wake(self, now: float) -> list[Send]:
-        self._ticks += 1
         self._set_timer(now)
+        if now - self._last_news < self._tick / 2:
+            return []  # messages are slow, not lost, and asking for them would only slow them further
+        self._ticks += 1
         sends = self._forward(True)
         if missing := self.everyone & ~self.held[self.window] & ~self.down:
             # Ask one whose message is missing and, if that has not helped, others who may have it.

@@ -200,6 +200,7 @@ def test_a_sweep_shows_its_settings_and_what_was_left_out(run, view, tmp_path):
     ]
     scenario = validate(open_scenario(run.folder / "scenario.yaml"))
     save_summary(tmp_path, scenario, summarise(scenario, "simulate", runs))
+    add_report(tmp_path)
     page = view(tmp_path)
     verdict = page.locator("#verdict.invalid p").all_inner_texts()
     assert verdict[0] == "This sweep is incomplete: of 3 cells, it leaves out 1 failed."
