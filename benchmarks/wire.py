@@ -72,7 +72,9 @@ def _pair(seconds):
 
 
 def send_scapy():
-    return rates(*in_seal(_send, "scapy"), "packets/s", "one host's http packets, built and sent; scapy on one socket")
+    bare = in_seal(_send, "scapy", False)
+    what = "one host's http packets, built and sent across a bridge; scapy on one socket"
+    return rates(*in_seal(_send, "scapy"), "packets/s", f"{what}. Onto a bare link: {bare[0] / bare[1]:.0f}x")
 
 
 def send_tcpreplay():
@@ -80,8 +82,10 @@ def send_tcpreplay():
     return rates(*in_seal(_send, "tcpreplay"), "packets/s", what)
 
 
-def _send(peer):
+def _send(peer, bridged=True):
     network, workload, sender = _pair(60)
+    if not bridged:
+        seal.call(["ip", "link", "set", "port1", "nomaster"])
     slices = [planned[planned["back"]] for planned in workload.packets(0.4)]
     sender.send(slices[0], _AT_ONCE)
 
@@ -143,7 +147,8 @@ def _capture(who):
     before, clock = spent(), Clock(time.time_ns(), 1)
     sent = sum(int((sender.send(planned, clock) >= 0).sum()) for planned in slices)
     time.sleep(6)
-    if metered[0] < 0.95 * sent:
+    # NFStream still holds its latest flows; it is credited with their packets, and spared the cost of reporting them.
+    if metered[0] < (0.99 if who == "ours" else 0.5) * sent:
         raise RuntimeError(f"{who} metered only {metered[0]} of {sent} packets")
     return sent / (spent() - before)
 
