@@ -17,7 +17,7 @@ from testbed.syllabus import TRAIN, VALIDATE, episode_shape, packets_per_window,
 
 _SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 4e6, 12_000
 _TRAINING_S = 15  # for each learning detector
-_EMULATED_PACKET_S, _DECISION_S, _GOSSIP_S = 25e-6, 2.5e-3, 0.45e-3  # CPU time; the last two for each agent
+_EMULATED_PACKET_S, _DECISION_S, _GOSSIP_S = 25e-6, 3e-3, 0.55e-3  # CPU time; the last two for each agent
 _BASE_MIB, _AGENT_MIB, _FLOW_BYTES = 900, 16, 200
 
 
@@ -35,11 +35,14 @@ def estimate(site: Site) -> dict[str, float]:
         learners += bool(choice.entry and choice.entry.needs_labels)
 
     peak = sum(route.packets_per_s for route in site.benign + site.attacks) + site.recorded()[1] / site.duration
-    deciding = agents * _DECISION_S * max(learners, 0.3) / cores / site.scenario.gossip.deadline
+    widest = max(map(len, site.subnets))
+    deciding = agents * _DECISION_S * (1 + widest / 200) * max(learners, 0.3) / cores / site.scenario.gossip.deadline
     load = 2 * peak * _EMULATED_PACKET_S / min(cores, 2) + deciding  # twice, for bursts
     nodes = site.agents[site.agents < site.plan.hosts]
-    rounds = math.ceil(math.log(max(map(len, site.subnets)), site.scenario.gossip.fanout + 1))
+    rounds = math.ceil(math.log(widest, site.scenario.gossip.fanout + 1))
     on_links = rounds * 2 * float(np.mean(site.plan.links["delay"][nodes])) if len(nodes) else 0
+    # Subnets take turns, so a round waits mostly for its own hosts.
+    waiting = widest * (1 + agents / 500) * _GOSSIP_S * rounds / 3 / cores
     return {
         "hosts": site.plan.hosts,
         "agents": agents,
@@ -52,7 +55,7 @@ def estimate(site: Site) -> dict[str, float]:
         "emulate_mib": _BASE_MIB + flows * _FLOW_BYTES / 2**20 + agents * _AGENT_MIB,
         "slowdown_to_be_valid": math.ceil(load),
         # CPU wait may be a quarter of the link delay, for a share of 0.2.
-        "slowdown_for_latency": math.ceil(4 * agents * _GOSSIP_S * rounds / 3 / cores / on_links) if on_links else 1,
+        "slowdown_for_latency": math.ceil(4 * waiting / on_links) if on_links else 1,
     }
 
 
