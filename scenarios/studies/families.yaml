@@ -9,5 +9,5 @@ detectors:
   baseline: cusum_pooled
 
 sweep:
-  seed: [101, 102, 103]
+  seed: [101, 102, 103, 104]
   detectors.training.seed: [1, 2, 3]

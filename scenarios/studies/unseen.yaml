@@ -5,5 +5,6 @@ detectors:
   run: [ppo_dgi, cusum_pooled, cusum_balancer, autoencoder]
 
 sweep:
+  seed: [101, 102, 103]
   detectors.training.seed: [1]
   detectors.training.scenario: [../attacks/floods.yaml, ../attacks/probes.yaml]
