@@ -79,7 +79,7 @@ class Audit:
     def score(self, model: Model, trace: Trace, detector: Detector | None = None) -> np.ndarray:
         placed, scores = self.site.placement[model.name], np.full(trace.windows.shape[:2], np.nan, np.float32)
         names = np.array(self.site.names)[placed].tolist()
-        episode = Episode(names, self.site.subnet[placed], trace.windows[placed], trace.truth.label[placed])
+        episode = Episode(names, self.site.circle[placed], trace.windows[placed], trace.truth.label[placed])
         scores[placed] = score_episode(detector or model.load(), episode)
         return scores
 
@@ -165,7 +165,7 @@ class Audit:
             return [(True, "no detector uses its peers")]
         trace = self.attacked
         # The first attacked subnet stands for all, since this control scores host by host.
-        rows = np.array(self.site.subnets[self.site.subnet[trace.truth.attacks[0].agents[0]]])[:32]
+        rows = np.array(self.site.circles[self.site.circle[trace.truth.attacks[0].agents[0]]])[:32]
         label = trace.truth.label[rows]
 
         def auc(detectors: Iterable[Detector], groups: Sequence[np.ndarray]) -> float:

@@ -35,7 +35,7 @@ def estimate(site: Site) -> dict[str, float]:
         learners += bool(choice.entry and choice.entry.needs_labels)
 
     peak = sum(route.packets_per_s for route in site.benign + site.attacks) + site.recorded()[1] / site.duration
-    widest = max(map(len, site.subnets))
+    widest = max(map(len, site.circles))
     deciding = agents * _DECISION_S * (1 + widest / 200) * max(learners, 0.3) / cores / site.scenario.gossip.deadline
     load = 2 * peak * _EMULATED_PACKET_S / min(cores, 2) + deciding  # twice, for bursts
     nodes = site.agents[site.agents < site.plan.hosts]

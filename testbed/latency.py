@@ -28,13 +28,13 @@ def deliveries(site: Site, outcome: Outcome) -> dict[str, np.ndarray]:
     in_time = log["read"][rows] <= (log["window"][rows] + 1) * site.window + site.scenario.gossip.deadline
     rows = rows[in_time & running[log["receiver"][rows], log["window"][rows]]]
     rows = rows[log["read"][rows].argsort(kind="stable")]
-    starts, widest = np.array([members.start for members in site.subnets]), max(map(len, site.subnets))
+    starts, widest = np.array([members.start for members in site.circles]), max(map(len, site.circles))
     for part in np.array_split(rows, 1 + len(rows) // 100_000):
         which, places = np.nonzero(from_masks(log["new"][part], widest))
-        cells = starts[site.subnet[log["receiver"][part[which]]]] + places, log["window"][part[which]]
+        cells = starts[site.circle[log["receiver"][part[which]]]] + places, log["window"][part[which]]
         np.add.at(reached, cells, 1)
         last[cells] = part[which]  # of repeated indices, NumPy keeps the last
-    peers = (np.add.reduceat(running.astype(np.int64), starts)[site.subnet] - 1) * running
+    peers = (np.add.reduceat(running.astype(np.int64), starts)[site.circle] - 1) * running
     return {"peers": peers, "reached": reached * running, "first_sent": first_sent, "last": last}
 
 
@@ -95,7 +95,7 @@ def _alerts(site: Site, outcome: Outcome) -> dict[str, Any]:
     knew = np.full((len(site.agents), len(windows)), np.inf)
     np.fmin.at(knew, (log["receiver"], column), log["read"])
     np.fmin.at(knew, (log["sender"], column), log["sent"])
-    region = np.array([side[0].start for side, _ in site.regions])[site.subnet]
+    region = np.array([side[0].start for side, _ in site.regions])[site.circle]
     told = np.zeros(knew.shape, bool)
     np.logical_or.at(told, region, np.isfinite(knew))
     due = told[region] & np.isfinite(outcome.decided[:, windows])

@@ -21,7 +21,7 @@ def message_width(models: Sequence[Model]) -> int:
 
 
 def make_exchange(site: Site, agent: int, width: int) -> Exchange:
-    settings, members = site.scenario.gossip, site.subnets[site.subnet[agent]]
+    settings, members = site.scenario.gossip, site.circles[site.circle[agent]]
     common = agent, members, settings, wire.capacity(width), site.scenario.seed << 16 | agent
     if settings.protocol == "tree":
         return Exchange(*common)
@@ -30,5 +30,5 @@ def make_exchange(site: Site, agent: int, width: int) -> Exchange:
 
 
 def make_alerts(site: Site, agent: int) -> Alerts:
-    region, subnet = site.regions[int(site.subnet[agent])]
+    region, subnet = site.regions[int(site.circle[agent])]
     return Alerts(agent, region, subnet, site.scenario.gossip)

@@ -83,7 +83,7 @@ def score_recording(site: Site, model: Model, windows: np.ndarray, heard: np.nda
     """(agents, windows) scores from recorded features and who heard whom. A stopped detector forgets all."""
     detector, scores = model.load().deployed(), np.full(heard.shape, np.nan, np.float32)
     running = ~np.isnan(windows[..., 0])
-    for members in site.subnets:
+    for members in site.circles:
         places = np.flatnonzero(site.placement[model.name][members])
         agents = places + members.start
         if not len(agents):
@@ -121,7 +121,7 @@ class _Post:
         deadline = end + site.scenario.gossip.deadline
         for agent in np.flatnonzero(running[:, window] & ~running[:, max(window - 1, 0)]).tolist():
             self._exchanges[agent] = make_exchange(site, agent, self._width)
-        for members, turn in zip(site.subnets, site.turns, strict=True):
+        for members, turn in zip(site.circles, site.turns, strict=True):
             machines = {agent: self._exchanges[agent] for agent in members if running[agent, window]}
             starts = [(end + turn + START_S, agent) for agent in machines]
             news = self._play(machines, starts, lambda machine, now: machine.open(window, now, deadline), deadline)

@@ -71,14 +71,14 @@ class Site:
         return [self.plan.names[node] for node in self.agents]
 
     @cached_property
-    def subnet(self) -> np.ndarray:
+    def circle(self) -> np.ndarray:
         """By agent: its place in `subnets`. An agent on a balancer is alone."""
         keys = np.where(self.agents < self.plan.hosts, self.plan.subnet[self.agents], self.plan.hosts + self.agents)
         return np.unique(keys, return_inverse=True)[1]
 
     @cached_property
-    def subnets(self) -> list[range]:
-        ends = np.cumsum(np.bincount(self.subnet)).tolist()
+    def circles(self) -> list[range]:
+        ends = np.cumsum(np.bincount(self.circle)).tolist()
         return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
     @cached_property
@@ -86,14 +86,14 @@ class Site:
         """By subnet: how long after a window's end its agents take it up. If all did at once, they would
         queue for this machine's few cores, and their gossip would measure that."""
         step = min(_TURN_S, _TURNS_SHARE * self.scenario.gossip.deadline / len(self.agents))
-        return [members.start * step for members in self.subnets]
+        return [members.start * step for members in self.circles]
 
     @cached_property
     def regions(self) -> list[tuple[list[range], int]]:
         """By subnet: the subnets that its alerts can reach (not across a NAT), and its place among them."""
         by_side: dict[int, list[range]] = {}
         regions = []
-        for members in self.subnets:
+        for members in self.circles:
             node = int(self.agents[members[0]])
             side = by_side.setdefault(int(self.plan.nat[node]) if node < self.plan.hosts else -2 - node, [])
             regions.append((side, len(side)))

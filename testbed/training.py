@@ -68,7 +68,7 @@ class Lessons:
         rows = slice(None) if placed.all() else placed
         names = np.array(self.site.names)[rows].tolist()
         return [
-            Episode(names, self.site.subnet[rows], windows[rows], truth.label[rows]) for windows, truth in self.data
+            Episode(names, self.site.circle[rows], windows[rows], truth.label[rows]) for windows, truth in self.data
         ]
 
     def spread(self, scores: Sequence[np.ndarray], placed: np.ndarray) -> list[np.ndarray]:

@@ -40,7 +40,7 @@ class Mind:
 
     def __init__(self, job: Job, detectors: Sequence[Detector], agent: int) -> None:
         site = job.site
-        members = site.subnets[site.subnet[agent]]
+        members = site.circles[site.circle[agent]]
         self._parts, column = [], 0
         for number, (model, detector) in enumerate(zip(job.models, detectors, strict=True)):
             columns, column = slice(column, column + model.width), column + model.width
@@ -69,7 +69,7 @@ class Agent:
     def __init__(self, job: Job, detectors: Sequence[Detector], agent: int, key: bytes) -> None:
         site, width = job.site, message_width(job.models)
         self._job, self._site, self._me = job, site, agent
-        self._members = site.subnets[site.subnet[agent]]
+        self._members = site.circles[site.circle[agent]]
         self._addresses = site.plan.address[site.agents]
         node, self._endpoints = int(site.agents[agent]), set(self._addresses.tolist())
         self._capture = Capture("eth0", int(site.plan.address[node]), node, job.ring_frames)
@@ -91,7 +91,7 @@ class Agent:
     def run(self, clock: Clock, first_window: int) -> None:
         self._clock, self._next_drain, self._opened = clock, 0.0, 0.0
         site, ringing = self._site, np.zeros(len(self._thresholds), bool)
-        self._metered_until, turn = first_window * site.window, site.turns[site.subnet[self._me]]
+        self._metered_until, turn = first_window * site.window, site.turns[site.circle[self._me]]
         self._prioritise(min(self._arithmetic, _WAITING))
         try:
             for window in range(first_window, site.windows):
@@ -208,7 +208,7 @@ def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
     meter, mind = Meter(), Mind(job, detectors, agent)
     meter.feed(np.zeros(1, PACKET))
     features = summarise(meter.close(1.0), np.zeros(1, np.int64), 1, 0.0, 1.0)
-    count = len(job.site.subnets[job.site.subnet[agent]])
+    count = len(job.site.circles[job.site.circle[agent]])
     make_exchange(job.site, agent, 1).open(0, 0.0, 1.0)
     ends = wire.Wire(b"", 0, [0], 1)
     ends.unpack(ends.pack(0, SHARE, 0, 1, bytes(4)))

@@ -100,7 +100,7 @@ def test_infomax_falls_well_below_chance_on_one_subnet(make_site):
     from testbed.training import Lessons
 
     site = make_site()
-    episodes = Lessons(site, TRAIN, lambda *_: None).episodes(site.subnet == 0)[:8]
+    episodes = Lessons(site, TRAIN, lambda *_: None).episodes(site.circle == 0)[:8]
     windows = Scaler(episodes)(np.concatenate([episode.windows for episode in episodes], axis=1))
     graphs, network = torch.from_numpy(windows).transpose(0, 1), Network(LearnerOptions())
     optimiser, clique = torch.optim.Adam(network.parameters(), 0.01), torch.ones(1, 6, 6, dtype=torch.bool)

@@ -79,7 +79,7 @@ def test_set_changes_a_key_and_takes_it_out_of_the_sweep():
     assert len(cells(open_scenario(Path("scale"), ["sweep.seed=[1, 2]"]))) == 8
     [(_, cell)] = cells(open_scenario(Path("scale"), ["topology.subnets.site.copies=3"]))
     site = open_site(cell)
-    assert (site.names[-1], [len(subnet) for subnet in site.subnets]) == ("web75", [25] * 3)
+    assert (site.names[-1], [len(subnet) for subnet in site.circles]) == ("web75", [25] * 3)
 
 
 def test_links_inherit_from_default_and_the_narrowest_name_wins(make_site):
