@@ -33,8 +33,11 @@ FAULTS = [
 RUNS = {
     "run": ["tests/small.yaml"],
     "faults": ["tests/small.yaml", "duration=12s", f"faults={json.dumps(FAULTS)}"],
-    "dos": ["scenarios/dos.yaml", "duration=42s"],
+    "dos": ["scenarios/dos.yaml"],
 }
+# Delays so long that the emulated processor's own few milliseconds are small beside any one link.
+LONG_LINKS = {"default": {"delay": "100ms"}, "outside": {"delay": "250ms", "jitter": None}}
+PINGS = {"web1 ping web2": 2 * (100 + 100), "client1 ping web1": 2 * (100 + 250 + 100 + 100)}
 SIMULATED = Path.home() / "simulated.json"
 failures = []
 
@@ -64,8 +67,14 @@ def prepare(names: list[str]) -> None:
     SIMULATED.write_text(json.dumps({name: metrics(name, "simulate") for name in names if name in RUNS}))
 
 
+def cache_entries() -> set[bytes]:
+    return set(subprocess.check_output(["sudo", "find", "/root/.cache/testbed", "-type", "f"]).splitlines())
+
+
 def both_engines(name: str) -> list[dict[str, Any]]:
+    before = cache_entries()
     results = [metrics(name, "emulate", f"slowdown={SLOWDOWN}"), json.loads(SIMULATED.read_bytes())[name]]
+    compare("cache entries that the guest had to make", len(cache_entries() - before), 0)
     compare("reasons for being invalid", results[0]["invalid_reasons"], [])
     print("     packets:", results[0]["packets"], "simulated:", results[1]["packets"])
     compare("shaping", results[0]["health"]["shaping"], "netem")
@@ -77,7 +86,9 @@ def run(name: str = "run") -> None:
     compare("packets captured", real["packets"]["captured"], real["packets"]["expected"])
     compare("a gossip hop's link time, ms", real["gossip"]["hop_ms"]["link"], model["gossip"]["hop_ms"]["link"], 0.5)
     for kind, detector in real["detectors"].items():
-        print(f"     {kind}:", {key: detector[key] for key in ("caught", "time_to_detect_s", "false_alerts")})
+        for key, within in (("caught", 0), ("false_alerts", 0), ("time_to_detect_s", 0.5), ("roc_auc", 0.02)):
+            compare(f"{kind}: {key}", detector[key], model["detectors"][kind][key], within)
+    print("     gossip:", real["gossip"])
     print("     health:", real["health"])
 
 
@@ -97,13 +108,16 @@ def faults() -> None:
 
 
 def shell() -> None:
-    command = ["sudo", "python", "-m", "testbed", "shell", "tests/small.yaml"]
-    typed = "web1 ping -q -c 20 -i 0.05 web2\nclient1 ping -q -c 20 -i 0.05 web1\nexit\n"
+    """The prompt runs in real time. Load can only add to a round trip, so the quickest one shows the links."""
+    links = f"topology.links={json.dumps(LONG_LINKS)}"
+    command = ["sudo", "python", "-m", "testbed", "shell", "tests/small.yaml", "--set", links]
+    typed = "".join(f"{line.replace('ping', 'ping -q -c 20 -i 0.2')}\n" for line in PINGS) + "exit\n"
     done = subprocess.run(command, input=typed, capture_output=True, text=True, timeout=60 * SLOWDOWN)
-    means = [float(mean) for mean in re.findall(r"mdev = [\d.]+/([\d.]+)", done.stdout + done.stderr)]
-    compare("exit status and pings answered", (done.returncode, len(means)), (0, 2))
-    for path, mean, wanted in zip(("in a subnet", "through the NAT"), means, (4, 36), strict=False):
-        compare(f"mean ping {path}, ms", mean, wanted, 1 + 0.05 * wanted)
+    print(done.stdout + done.stderr)
+    quickest = re.findall(r"mdev = ([\d.]+)/", done.stdout + done.stderr)
+    compare("exit status and pings answered", (done.returncode, len(quickest)), (0, len(PINGS)))
+    for (line, wanted), measured in zip(PINGS.items(), quickest, strict=False):
+        compare(f"{line}: quickest of 20, ms", float(measured), wanted, 0.01 * wanted)
 
 
 def links() -> None:
