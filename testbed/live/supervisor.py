@@ -55,7 +55,9 @@ class Processes:
         try:
             signal.signal(signal.SIGTERM, _stop)
             kept = sorted({0, 1, 2, *keep, *self.logs.descriptors})
-            for low, high in zip(kept, [*kept[1:], 1 << 30], strict=True):
+            # Some Pythons, such as conda's, close a range one number at a time: stop at the table's end.
+            end = int(Path("/proc/self/status").read_text().split("FDSize:")[1].split()[0])
+            for low, high in zip(kept, [*kept[1:], end], strict=True):
                 os.closerange(low + 1, high)
             _reseed()
             work()
