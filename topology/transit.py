@@ -12,16 +12,18 @@ from topology.plan import Conditions, Plan
 
 LOST, FULL = -1.0, -2.0
 ETHERNET = 14  # header bytes that count against a link's rate
+_BLOCK = 64  # rows that are sorted by insertion
 _Link = namedtuple("_Link", "delay jitter loss rate queue")  # far quicker than a NumPy record in plain Python
 
 # A packet under way. `balancer` is the node that it passes, or -1; `hop` counts the stages behind it.
+# Indices are unsigned, here and in the kernels, which spares Numba a test for negative ones at each use.
 JOURNEY = np.dtype(
-    [("time", "f8"), ("sender", "i4"), ("receiver", "i4"), ("balancer", "i4"), ("size", "u2"), ("hop", "u2")]
+    [("time", "f8"), ("sender", "u4"), ("receiver", "u4"), ("balancer", "i4"), ("size", "u2"), ("hop", "u2")]
 )
-SIGHTING = np.dtype([("time", "f8"), ("row", "i4"), ("node", "i4")])
+SIGHTING = np.dtype([("time", "f8"), ("row", "u4"), ("node", "i4")])
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def cross(link: Any, busy: float, now: float, size: int, luck: float, wobble: float) -> float:
     """When a frame leaves a link whose last frame leaves at `busy`; or LOST, or FULL.
 
@@ -46,6 +48,7 @@ class Transit:
         self._counts = np.zeros((3, len(self._busy)), np.int64)  # offered, FULL, LOST; by direction
         self._marked = self._counts.copy()
         self._now = 0.0
+        self._draws = np.zeros(0)  # two for each link that a packet may cross; only those used are drawn anew
         self._under_way = np.zeros(0, JOURNEY)
 
     @property
@@ -57,20 +60,22 @@ class Transit:
 
         Rows number the packets that were under way after the last call, followed by `journeys`.
         """
-        old = len(self._under_way)
         journeys = np.concatenate([self._under_way.view(np.uint8), journeys.view(np.uint8)]).view(JOURNEY)
-        sightings, seen = np.empty(3 * len(journeys), SIGHTING), 0
-        flying, row = np.arange(old), old
+        flying, sightings, seen = np.empty(len(journeys), SIGHTING), np.empty(3 * len(journeys), SIGHTING), 0
+        flying["time"], flying["row"] = journeys["time"], np.arange(len(journeys))
+        if len(self._draws) <= 8 * len(journeys):
+            self._draws = self._rng.random(10 * len(journeys) + 1)
         changes = [c.start for c in self._timeline if self._now < c.start < until]
         for stop in [*changes, until]:
             now = current(self._timeline, self._now)
-            flying, row, seen = _carry(
-                journeys, flying, row, stop, now.links, now.sides, self._plan.subnet, self._plan.nat,
-                self._watched, self._busy, self._counts, sightings, seen, self._rng.integers(1 << 32),
+            left, more, drawn = _carry(
+                journeys, flying, stop, now.links, now.sides, self._plan.subnet, self._plan.nat,
+                self._watched, self._busy, self._counts, sightings[seen:], self._draws,
             )  # fmt: skip
-            self._now = stop
-        self._under_way = journeys.take(flying)
-        return sightings[:seen], flying
+            self._rng.random(out=self._draws[:drawn])
+            self._now, flying, seen = stop, flying[:left], seen + more
+        self._under_way = journeys.take(flying["row"])
+        return sightings[:seen], flying["row"]
 
     def congestion(self) -> np.ndarray:
         """(2, directions): the seconds queued now, and the share that overflowed since the last call."""
@@ -122,11 +127,10 @@ def _parted(sender_left: int, sender_right: int, receiver_left: int, receiver_ri
     return (sender_left & receiver_right) | (sender_right & receiver_left) != 0
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def _carry(
     journeys: np.ndarray,
     flying: np.ndarray,
-    row: int,
     until: float,
     links: np.ndarray,
     sides: np.ndarray,
@@ -136,68 +140,116 @@ def _carry(
     busy: np.ndarray,
     counts: np.ndarray,
     sightings: np.ndarray,
-    seen: int,
-    seed: int,
-) -> tuple[np.ndarray, int, int]:
-    """Stages: 0 the sender's link, 1 its uplink, 2 the receiver's uplink, 3 its link, 4 arrived."""
-    np.random.seed(seed)
-    hosts = sides.shape[1]
-    # A binary heap of the packets under way, in two arrays: twice as quick here as heapq on tuples.
-    times, rows, size = np.full(len(journeys) + 2, np.inf), np.empty(len(journeys) + 2, np.int64), len(flying)
-    for place in range(size):
-        times[place], rows[place] = journeys[flying[place]].time, flying[place]
-    while True:
-        fresh = journeys[row].time if row < len(journeys) else np.inf
-        queued = times[0] <= fresh
-        now, which = (times[0], rows[0]) if queued else (fresh, row)
-        if now >= until:
-            break
-        j = journeys[which]
-        node = j.sender if j.hop == 0 else j.receiver if j.hop == 4 else j.balancer if j.hop == 2 else -1
-        if node >= 0 and watched[node]:
-            sighting = sightings[seen]
-            sighting.time, sighting.row, sighting.node = now, which, node
-            seen += 1
-        due = LOST
-        if j.hop < 4:
-            up, down = hosts + subnet[j.sender], hosts + subnet[j.receiver]
-            direction = (2 * j.sender, 2 * up, 2 * down + 1, 2 * j.receiver + 1)[j.hop]
-            link = links[direction >> 1]
-            luck = np.random.random() if link.loss else 1.0
-            wobble = np.random.random() if link.jitter else 0.5
-            # A partition is a filter on the bridges, which never see both true addresses of a flow
-            # that passes a NAT as well as a balancer.
-            disguised = j.balancer >= 0 and nat[j.sender] != nat[j.receiver]
-            if (
-                j.hop
-                or disguised
-                or not _parted(sides[0, j.sender], sides[1, j.sender], sides[0, j.receiver], sides[1, j.receiver])
-            ):
-                due = cross(link, busy[direction], now, j.size + ETHERNET, luck, wobble)
-            counts[0, direction] += 1
-            if due < 0:
-                counts[1 if due == FULL else 2, direction] += 1
-            else:
-                busy[direction] = j.time = due
-                j.hop = 3 if up == down and j.hop == 0 else j.hop + 1
-        if queued:
-            if due < 0:
-                size -= 1
-                due, which, times[size] = times[size], rows[size], np.inf
-            place, child = 0, 1
-            while child < size:
-                child += int(times[child + 1] < times[child])
-                if times[child] >= due:
-                    break
-                times[place], rows[place], place, child = times[child], rows[child], child, 2 * child + 1
-            if size:
-                times[place], rows[place] = due, which
+    draws: np.ndarray,
+) -> tuple[int, int, int]:
+    """Move the `flying` packets on. Returns how many are left, and the number of sightings.
+
+    Stages: 0 the sender's link, 1 its uplink, 2 the receiver's uplink, 3 its link, 4 arrived. Each direction of a
+    link belongs to one stage, so it meets its packets in order of time if the stages are taken one after another.
+    """
+    hosts, size, seen, drawn = sides.shape[1], len(flying), 0, 0
+    spare = np.empty_like(sightings)
+    for stage in range(5):
+        _sort(flying[:size], spare)
+        kept, earlier = 0, seen
+        for packet in flying[:size]:
+            now, row = packet.time, packet.row
+            j = journeys[row]
+            if j.hop == stage and now < until:
+                node = j.sender if stage == 0 else j.receiver if stage == 4 else j.balancer if stage == 2 else -1
+                if node >= 0:
+                    sighting = sightings[np.uint32(seen)]
+                    sighting.time, sighting.row, sighting.node = now, row, node
+                    seen += watched[node]
+                if stage == 4:
+                    continue
+                up, down = hosts + subnet[j.sender], hosts + subnet[j.receiver]
+                crossed = j.sender if stage == 0 else up if stage == 1 else down if stage == 2 else j.receiver
+                link, direction = links[np.uint32(crossed)], np.uint32(2 * crossed + stage // 2)
+                luck, wobble = draws[np.uint32(drawn)], draws[np.uint32(drawn + (link.loss > 0))]
+                drawn += (link.loss > 0) + (link.jitter > 0)
+                now = cross(link, busy[direction], now, j.size + ETHERNET, luck, wobble)
+                # A partition is a filter on the bridges, which never see both true addresses of a flow
+                # that passes a NAT as well as a balancer.
+                if (
+                    stage == 0
+                    and _parted(sides[0, j.sender], sides[1, j.sender], sides[0, j.receiver], sides[1, j.receiver])
+                    and (j.balancer < 0 or nat[j.sender] == nat[j.receiver])
+                ):
+                    now = LOST
+                counts[0, direction] += 1
+                if now < 0:
+                    counts[1 if now == FULL else 2, direction] += 1
+                    continue
+                busy[direction] = j.time = now
+                j.hop = 3 if stage == 0 and up == down else stage + 1
+            packet = flying[np.uint32(kept)]
+            packet.time, packet.row = now, row
+            kept += 1
+        size = kept
+        if 0 < earlier < seen:
+            _merge(sightings, 0, earlier, seen, spare)
+    return size, seen, drawn
+
+
+@njit(cache=True)
+def _sort(items: np.ndarray, spare: np.ndarray) -> None:
+    """A stable sort by time: a few passes for packets that links have shuffled a little, and n log n at worst."""
+    size, late = len(items), 0
+    for place in range(1, size):
+        late += items[place].time < items[place - 1].time
+    if not late:
+        return
+    if 16 * late > size:
+        _deal(items, spare)
+    for first in range(0, size, _BLOCK):
+        block = items[first : first + _BLOCK]
+        for place in range(1, len(block)):
+            time, row = block[place].time, block[place].row
+            if block[place - 1].time > time:
+                while place > 0 and block[place - 1].time > time:
+                    block[place] = block[place - 1]
+                    place -= 1
+                block[place].time, block[place].row = time, row
+    width = _BLOCK
+    while width < size:
+        for middle in range(width, size, 2 * width):
+            _merge(items, middle - width, middle, min(middle + width, size), spare)
+        width *= 2
+
+
+@njit(cache=True)
+def _deal(items: np.ndarray, spare: np.ndarray) -> None:
+    """Put the rows roughly in order, by dealing them into buckets of equal time. No branch here can be mispredicted."""
+    buckets, low = 4 * len(items), items[0].time
+    scale = buckets / max(items[-1].time - low, 1e-9)
+    bucket, starts = np.empty(len(items), np.uint32), np.zeros(buckets + 2, np.uint32)
+    for place in range(len(items)):
+        bucket[place] = min(max((items[place].time - low) * scale, 0.0), buckets)
+        starts[bucket[place] + 1] += 1
+        spare[place] = items[place]
+    total = 0
+    for place in range(len(starts)):
+        total += starts[place]
+        starts[place] = total
+    for place in range(len(items)):
+        items[starts[bucket[place]]] = spare[place]
+        starts[bucket[place]] += 1
+
+
+@njit(cache=True)
+def _merge(items: np.ndarray, first: int, middle: int, last: int, spare: np.ndarray) -> None:
+    """Join two neighbouring runs that are each in order of time, touching only where they overlap."""
+    place = middle
+    while place > first and items[place - 1].time > items[middle].time:
+        place -= 1
+        spare[place] = items[place]
+    left, right = place, middle
+    while left < middle:
+        if right < last and items[right].time < spare[left].time:
+            items[place] = items[right]
+            right += 1
         else:
-            row += 1
-            if due >= 0:
-                place, size = size, size + 1
-                while place > 0 and times[(place - 1) >> 1] > due:
-                    parent = (place - 1) >> 1
-                    times[place], rows[place], place = times[parent], rows[parent], parent
-                times[place], rows[place] = due, which
-    return rows[:size], row, seen
+            items[place] = spare[left]
+            left += 1
+        place += 1

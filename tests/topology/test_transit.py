@@ -1,3 +1,5 @@
+import heapq
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 
 from topology.plan import make_plan
 from topology.settings import Topology
-from topology.transit import JOURNEY, Transit
+from topology.transit import ETHERNET, JOURNEY, Transit, cross
 
 
 def arrivals(links, times, cuts=(), senders=0, size=986):
@@ -42,3 +44,36 @@ def test_where_time_is_cut_makes_no_difference(cuts, seed):
     times, senders = np.sort(rng.random(300)), rng.integers(2, size=300)
     seen = arrivals(links, times, cuts, senders)
     assert seen.tolist() == arrivals(links, times, (), senders).tolist() == sorted(seen)
+
+
+def test_jitter_is_drawn_afresh_for_each_packet_and_stretch():
+    times = np.arange(4000.0)
+    trips = arrivals({"a": {"delay": "20ms", "jitter": "10ms"}}, times, range(100, 4000, 100)) - times
+    assert len(np.unique(trips)) == len(times)
+    assert np.quantile(trips, [0, 0.25, 0.5, 1]) == pytest.approx([0.01, 0.015, 0.02, 0.03], abs=5e-4)
+
+
+@pytest.mark.parametrize("crowding", [1, 8])
+def test_packets_fare_as_if_moved_one_event_at_a_time(crowding):
+    subnets = {name: {"hosts": {name + "host": 3}} for name in "abc"}
+    links = {"default": {"delay": "1ms", "rate": "2Mbit"}, "a": {"delay": "40ms"}, "bhost2": {"delay": "400ms"}}
+    plan, rng = make_plan(Topology(subnets=subnets, links=links)), np.random.default_rng(0)
+    journeys = np.zeros(4000, JOURNEY)
+    journeys["time"] = np.sort(2 * rng.random(4000) ** crowding + rng.uniform(0, 1e-3, 4000))
+    journeys["size"] = rng.integers(40, 1500, 4000)
+    journeys["sender"], journeys["balancer"] = rng.integers(9, size=4000), -1
+    journeys["receiver"] = (journeys["sender"] + rng.integers(1, 9, 4000)) % 9
+
+    events = [(j["time"], row, j["sender"], plan.path(j["sender"], j["receiver"])) for row, j in enumerate(journeys)]
+    expected, busy = [event[:3] for event in events], np.zeros(2 * len(plan.links))
+    while events:
+        now, row, _, path = heapq.heappop(events)
+        if not path:
+            expected.append((now, row, journeys[row]["receiver"]))
+        elif (due := cross(plan.links[path[0] // 2], busy[path[0]], now, journeys[row]["size"] + ETHERNET, 1, 0)) >= 0:
+            busy[path[0]] = due
+            heapq.heappush(events, (due, row, -1, path[1:]))
+
+    transit = Transit(plan, [plan.conditions()], range(9), rng)
+    assert transit.advance(journeys, np.inf)[0].tolist() == sorted(expected)
+    assert transit.dropped == 2 * len(journeys) - len(expected) > 0
