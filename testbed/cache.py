@@ -1,11 +1,13 @@
 """Training data and models, kept under a hash of all that shaped them."""
 
-import fcntl
 import hashlib
 import json
+import logging
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,9 +15,16 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from testbed.folder import locked
+
 MOST_BYTES = 4 << 30  # past this, the entries that were used longest ago go
 _ROOT = Path(__file__).parents[1]
 _T = TypeVar("_T")
+_waiting = ContextVar("waiting", default=True)  # for an entry that another process is making
+
+
+class _Taken(Exception):
+    pass
 
 
 def folder() -> Path:
@@ -35,21 +44,59 @@ def code(*patterns: str) -> str:
 
 def remember(key: str, make: Callable[[], _T]) -> _T:
     """What is stored under the key or, if that is missing or damaged, what `make` returns."""
-    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (folder() / key).open("a+b") as entry:
-        fcntl.flock(entry, fcntl.LOCK_EX)  # runs that want the same thing wait for the first to make it
-        entry.seek(0)
-        checksum, stored = entry.read(32), entry.read()
-        if hashlib.sha256(stored).digest() == checksum:
-            os.utime(entry.fileno())
+    entry = folder() / key
+    with ExitStack() as stack:
+        try:
+            folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            stack.enter_context(locked(entry.with_suffix(".lock"), _waiting.get()))  # so that only one run makes it
+        except TimeoutError:
+            raise _Taken from None
+        except OSError as error:
+            _warn(error.strerror)
+        if stored := _read(entry):
             return pickle.loads(stored)
+        stack.callback(_waiting.reset, _waiting.set(True))
         value = make()
-        stored = cloudpickle.dumps(value)
-        entry.truncate(0)
-        entry.write(hashlib.sha256(stored).digest())
-        entry.write(stored)
-    _trim()
-    return value
+        _write(entry, cloudpickle.dumps(value))
+        return value
+
+
+def share(choices: Iterable[_T], fetch: Callable[[_T], object]) -> None:
+    """Fetch each, but pass over those that another process is making: runs that need the same then split the work."""
+    before = _waiting.set(False)
+    try:
+        for choice in choices:
+            with suppress(_Taken):
+                fetch(choice)
+    finally:
+        _waiting.reset(before)
+
+
+def _read(entry: Path) -> bytes | None:
+    stored = None
+    with suppress(OSError), entry.open("rb") as file:
+        checksum, rest = file.read(32), file.read()
+        stored = rest if hashlib.sha256(rest).digest() == checksum else None
+        os.utime(entry)
+    return stored
+
+
+def _write(entry: Path, stored: bytes) -> None:
+    try:
+        with entry.open("wb") as file:
+            file.writelines([hashlib.sha256(stored).digest(), stored])
+    except OSError as error:
+        _warn(error.strerror)
+        with suppress(OSError):
+            entry.unlink()
+    with suppress(FileNotFoundError):  # another run is trimming
+        _trim()
+
+
+@cache
+def _warn(problem: str) -> None:
+    advice = "training will be repeated; set TESTBED_CACHE to another folder"
+    logging.getLogger(__name__).warning(f"warning: cannot write to {folder()} ({problem}), so {advice}")
 
 
 def _trim() -> None:

@@ -37,6 +37,9 @@ def run(
     out: Out = None,
     changes: Changes = None,
     data: Data = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Simulated cells at a time. By default one for each core.")
+    ] = None,
 ) -> None:
     """Run a scenario, or every cell of its sweep.
 
@@ -51,7 +54,7 @@ def run(
 
     written = open_scenario(scenario, changes or (), data or ())
     with watching() as view:
-        folder, metrics = run_document(written, engine, out, view)
+        folder, metrics = run_document(written, engine, out, view, jobs)
     (show_study if "cells" in metrics else show_run)(metrics)
     console.print(f"Results: {folder}", soft_wrap=True)
     raise typer.Exit(not metrics["valid"])

@@ -1,54 +1,68 @@
 """Where results go: a folder that is never overwritten, appears whole or not at all, and is the user's."""
 
-import fcntl
 import json
 import os
 import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from notation import InputError
 
-_PARTIAL = ".partial"
+_PARTIAL, _LOCK = ".partial", ".lock"
+
+
+@contextmanager
+def locked(path: Path, wait: bool) -> Iterator[None]:
+    """Hold that lock file, which a kill releases too. Without `wait`, raises TimeoutError if another holds it."""
+    from filelock import FileLock  # slow enough to show in `check`
+
+    with FileLock(path, timeout=-1 if wait else 0):
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
 
 
 @contextmanager
 def claim(out: Path | None, name: str, resumes: str | None = None) -> Iterator[Path]:
     """Lock an empty folder: `out`, or a new one under runs/. It may be in use if it holds the file `resumes`."""
     stem = Path("runs", f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', name).lstrip('.-')}-{time.strftime('%Y%m%d-%H%M%S')}")
-    made = [folder for folder in (out or stem, *(out or stem).parents) if not folder.exists()]
-    try:
-        for attempt in count(1):
-            folder = out or (stem if attempt == 1 else stem.with_name(f"{stem.name}-{attempt}"))
-            try:
-                folder.mkdir(parents=True, exist_ok=bool(out))
-                break
-            except FileExistsError:  # another run began in the same second
-                if out:
-                    raise
-        lock = os.open(folder, os.O_RDONLY)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise InputError(f"{folder}: another run is writing there; choose another --out") from None
-    except OSError as error:
-        raise InputError(f"{folder}: cannot make this folder ({error.strerror}); choose another with --out") from None
-    try:
-        if {entry.name for entry in folder.iterdir()} - {_PARTIAL} and not (resumes and (folder / resumes).exists()):
+    folder = out or stem
+    with ExitStack() as stack:
+        try:
+            made = [path for path in (folder, *folder.parents) if not path.exists()]
+            for attempt in count(2):
+                try:
+                    folder.mkdir(parents=True, exist_ok=bool(out))
+                    break
+                except FileExistsError:  # another run began in the same second
+                    if out:
+                        raise
+                    folder, made = stem.with_name(f"{stem.name}-{attempt}"), made or [stem]
+            if made:
+                stack.callback(remove_if_empty, folder)
+                hand_over(folder, *made[1:])
+            stack.enter_context(locked(folder / _LOCK, wait=False))
+            hand_over(folder / _LOCK)
+        except TimeoutError:
+            raise InputError(f"{folder}: another run is writing there; choose another --out") from None
+        except OSError as error:
+            raise InputError(f"{folder}: cannot write there ({error.strerror}); choose another --out") from None
+        found = {entry.name for entry in folder.iterdir()} - {_PARTIAL, _LOCK}
+        if found and resumes not in found:
             raise InputError(f"{folder}: not empty, and results are never overwritten; choose another --out")
-        if not os.access(folder, os.W_OK):
-            raise InputError(f"{folder}: no permission to write there; choose another --out")
-        hand_over(*made[1:], *([folder] if made else []))
         yield folder
-    finally:
-        os.close(lock)
-        if made:
-            with suppress(OSError):
-                folder.rmdir()  # only if nothing came of the run
+
+
+def remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 @contextmanager
@@ -70,7 +84,7 @@ def publishing(folder: Path) -> Iterator[Path]:
 
 def hand_over(*paths: Path) -> None:
     """Give what root has just made to the user who called sudo."""
-    if os.geteuid() == 0 and "SUDO_UID" in os.environ:
+    if "SUDO_UID" in os.environ and os.geteuid() == 0:
         for path in paths:
             os.chown(path, int(os.environ["SUDO_UID"]), int(os.environ.get("SUDO_GID", -1)), follow_symlinks=False)
 

@@ -2,32 +2,32 @@
 
 import json
 import os
-import pickle
-import subprocess
-import sys
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from notation import InputError, RunError
+from notation import InputError
 from testbed import cache
 from testbed.document import Document
 from testbed.federation import sweep_notes
-from testbed.folder import claim, hand_over, publishing, write_json
-from testbed.processes import python_environment
+from testbed.folder import claim, hand_over, publishing, remove_if_empty, write_json
+from testbed.pool import Cell, Ending, run_together
 from testbed.scenario import Engine, cells, validate
 from testbed.site import open_site
 from testbed.view import View
 
 _IDENTITY = "study.json"
+_NOT_LEARNT = {"name", "seed", "duration", "slowdown", "gossip", "faults"}  # keys that leave the models as they are
 
 
-def run_document(written: Document, engine: Engine, out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
+def run_document(
+    written: Document, engine: Engine, out: Path | None, view: View, jobs: int | None = None
+) -> tuple[Path, dict[str, Any]]:
     """The folder of the results, and what its metrics.json holds."""
     if validate(written).sweep:
-        return _run_sweep(written, engine, out, view)
+        return _run_sweep(written, engine, out, view, jobs)
     site = open_site(written)
     with claim(out, site.scenario.name) as folder, written.locating():
         from testbed.run import run_site  # slow to import, so only once the input is known to be good
@@ -35,16 +35,9 @@ def run_document(written: Document, engine: Engine, out: Path | None, view: View
         return folder, run_site(site, engine, folder, view)
 
 
-def run_cell(cell: Document, engine: Engine, folder: Path, view: View) -> str | None:
-    """Returns why it failed, if it did."""
-    try:
-        run_document(cell, engine, folder, view)
-    except (InputError, RunError, OSError) as error:
-        return str(error)
-    return None
-
-
-def _run_sweep(written: Document, engine: Engine, out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
+def _run_sweep(
+    written: Document, engine: Engine, out: Path | None, view: View, jobs: int | None
+) -> tuple[Path, dict[str, Any]]:
     scenario, swept = validate(written), cells(written)
     identities = []
     for number, (_, cell) in enumerate(swept):
@@ -66,13 +59,21 @@ def _run_sweep(written: Document, engine: Engine, out: Path | None, view: View) 
                 write_json(partial / _IDENTITY, identity)
         elif json.loads((folder / _IDENTITY).read_bytes()) != identity:
             raise InputError(f"{folder}: holds another sweep, or this one before a change; choose another --out")
-        (folder / "cells").mkdir(exist_ok=True)
-        hand_over(folder / "cells")
         folders = [folder / "cells" / f"{number + 1:04}" for number in range(len(swept))]
-        left = [(cell, at) for (_, cell), at in zip(swept, folders, strict=True) if not _is_done(at)]
+        left = [Cell(cell, engine, at) for (_, cell), at in zip(swept, folders, strict=True) if not _is_done(at)]
         view.say(f"{len(left)} of {len(swept)} cells to run. If stopped, repeat the command with --out {folder}")
-        failures = _run_in_turn(left, engine, view) if engine == "emulate" else _run_together(left, engine, view)
+        for todo in left:
+            shutil.rmtree(todo.folder, ignore_errors=True)  # what a kill left
+            todo.folder.mkdir(parents=True)
+            hand_over(todo.folder.parent, todo.folder)
+        failures = {}
+        view.progress("Running the cells", 0)
+        for ended, failure in _run_in_turn(left, view) if engine == "emulate" else run_together(_ordered(left), jobs):
+            failures[ended.folder] = failure
+            remove_if_empty(ended.folder)
+            view.progress("Running the cells", len(failures) / len(left))
 
+        view.progress("Summarising", 0)
         from testbed.report import add_report
         from testbed.summary import save_summary, summarise
 
@@ -80,7 +81,10 @@ def _run_sweep(written: Document, engine: Engine, out: Path | None, view: View) 
         metrics = summarise(scenario, engine, runs) | {"notes": sweep_notes(folders)}
         with publishing(folder) as partial:
             save_summary(partial, scenario, metrics)
-        add_report(folder)
+            add_report(partial)
+        for at in folders:
+            if _is_done(at) and not (at / "report.html").exists() and not failures.get(at):  # killed between the two
+                add_report(at)
         return folder, metrics
 
 
@@ -88,54 +92,19 @@ def _is_done(folder: Path) -> bool:
     return (folder / "metrics.json").exists()
 
 
-def _run_in_turn(left: Sequence[tuple[Document, Path]], engine: Engine, view: View) -> dict[Path, str | None]:
-    failures = {}
-    for cell, folder in left:
-        view.say(f"Cell {folder.name}")
-        failures[folder] = run_cell(cell, engine, folder, view)
-        if view.interrupted:
-            folder.rename(folder.with_name(f"{folder.name}-interrupted-{os.getpid()}"))  # kept, and to be run again
+def _ordered(left: Sequence[Cell]) -> list[Cell]:
+    """One cell of each training first, so that these go on side by side and the rest find their models cached."""
+    alike = defaultdict(list)
+    for cell in left:
+        alike[repr({key: value for key, value in cell.written.data.items() if key not in _NOT_LEARNT})].append(cell)
+    return [group[0] for group in alike.values()] + [cell for group in alike.values() for cell in group[1:]]
+
+
+def _run_in_turn(left: Sequence[Cell], view: View) -> Iterator[Ending]:
+    for cell in left:
+        view.say(f"Cell {cell.folder.name}")
+        failure = cell.run(view)
+        if view.interrupted:  # kept, and to be run again
+            cell.folder.rename(cell.folder.with_name(f"{cell.folder.name}-interrupted-{os.getpid()}"))
             raise KeyboardInterrupt
-    return failures
-
-
-def _run_together(left: Sequence[tuple[Document, Path]], engine: Engine, view: View) -> dict[Path, str | None]:
-    failures: dict[Path, str | None] = {}
-    workers = ThreadPoolExecutor(os.cpu_count())
-    lifeline, held = os.pipe()
-    try:
-        running = {workers.submit(run_apart, cell, engine, folder, lifeline): folder for cell, folder in left}
-        view.progress("Running the cells", 0)
-        for future in as_completed(running):
-            failures[running[future]] = future.result()
-            view.progress("Running the cells", len(failures) / len(left))
-    finally:
-        workers.shutdown(wait=False, cancel_futures=True)
-        os.close(held)
-        workers.shutdown()
-        os.close(lifeline)
-    return failures
-
-
-def run_apart(cell: Document, engine: Engine, folder: Path, lifeline: int) -> str | None:
-    """`run_cell` in a process of its own, whose crash fails only this cell. It ends when `lifeline` closes."""
-    child = subprocess.run(
-        [sys.executable, "-P", "-m", "testbed.study", str(lifeline)],
-        input=pickle.dumps((cell, engine, folder)),
-        capture_output=True,
-        pass_fds=[lifeline],
-        env=python_environment(),
-    )
-    last_words = child.stderr.decode(errors="replace").strip().splitlines()[-1:]
-    return None if _is_done(folder) else next(iter(last_words), f"its process ended with status {child.returncode}")
-
-
-def _end_with(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
-    cell, engine, folder = pickle.load(sys.stdin.buffer)
-    sys.exit(run_cell(cell, engine, folder, View()))
+        yield cell, failure

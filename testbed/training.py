@@ -106,6 +106,7 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
     federations.check(school)
     train, validation = Lessons(school, TRAIN, progress), Lessons(school, VALIDATE, progress)
     calibration = validation if school is site else Lessons(site, VALIDATE, progress)
+    cache.share(site.scenario.sure_to_be_cached(), lambda choice: _model(choice, train, validation, calibration))
     models, notes = [], []
     for choice in site.scenario.detectors.run:
         if choice.entry and choice.entry.needs_labels and (lack := _lack(train)):
