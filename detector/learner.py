@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -23,15 +24,20 @@ from detector.ppo import CHUNK, Chunks, RecurrentPPO
 from detector.scaling import Scaler
 from detector.settings import LearnerOptions
 
+if TYPE_CHECKING:
+    from detector.trees import Trees
+
 _MINIBATCH_STEPS, _UPDATES_PER_ROLLOUT, _MOST_EPOCHS = 2560, 8, 60
 _LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.05
 _SUPERVISED, _KINDS, _INFOMAX, _SPARSITY = 2.0, 1.0, 0.02, 0.004  # weights of the side losses, against PPO's 1
 _HANDICAP_SHARE = 3  # of the false-alert budget: more alerts give a steadier estimate
+_SCARCE = 20_000  # labelled host-windows
 _MOST_KINDS = 8  # that are told apart; rarer ones count as one
 
 
 class Learner(Detector):
     options: LearnerOptions
+    _trees: "Trees | None" = None
 
     def fit(self, course: Course) -> None:
         torch.manual_seed(course.seed)
@@ -49,6 +55,11 @@ class Learner(Detector):
                 self._specialise(train, hosts)
                 course.progress((number + 1) / len(owners))
         self._handicaps = [0.0], [0.0]
+        if sum(np.count_nonzero(episode.label >= 0) for episode in train) < _SCARCE:
+            from detector.trees import helpful_trees  # slow to import, and seldom needed
+
+            validation = course.validation()
+            self._trees = helpful_trees(course.train(), validation, [score_episode(self, e) for e in validation])
         if self.width:
             self._measure_handicaps(course)
 
@@ -85,6 +96,8 @@ class Learner(Detector):
             before = torch.from_numpy(state[rows, :-1])
             hidden, after = policy.think(features[rows], None if around is None else around[rows], before)
             state[rows, :-1], scores[rows] = after.numpy(), policy.logit(hidden).numpy()
+        if self._trees:
+            scores = self._trees.blend(scores, windows)
         missing = np.log2(peers.heard.shape[2] / peers.heard.sum(axis=2))
         return scores - np.interp(missing, *self._handicaps).astype(np.float32)
 

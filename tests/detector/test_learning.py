@@ -128,7 +128,7 @@ def course():
     def judge(scores, _):
         return 0, np.quantile(np.array(scores)[label[1:] == 0], 0.99)
 
-    return Course(lambda: episodes[1:], None, judge, 3.0, 0, lambda _: None), episodes[0]
+    return Course(lambda: episodes[1:], lambda: episodes[1:2], judge, 3.0, 0, lambda _: None), episodes[0]
 
 
 @pytest.mark.parametrize(("policy", "count"), [("shared", 1), ("subnet", 2), ("host", 6)])
