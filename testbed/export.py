@@ -11,6 +11,7 @@ import polars as pl
 
 from detector.window import FEATURES
 from notation import InputError
+from notation.kernel import ETHERNET
 from testbed.datasheet import write_datasheet
 from testbed.folder import claim, publishing
 from testbed.models import Progress
@@ -145,7 +146,7 @@ def _write_table(table: pl.DataFrame, path: Path) -> None:
 def _pcap_bytes(flows: np.ndarray, pcap: Pcap) -> int:
     packets = flows["packets_out"].astype(np.int64) + flows["packets_back"]
     kept = flows["bytes_out"] + flows["bytes_back"] if pcap == "full" else packets * _header_bytes(flows["proto"])
-    return len(_PCAP_HEADER) + int(kept.sum() + packets.sum() * (_RECORD_BYTES + frames.ETHERNET))
+    return len(_PCAP_HEADER) + int(kept.sum() + packets.sum() * (_RECORD_BYTES + ETHERNET))
 
 
 def _header_bytes(proto: np.ndarray) -> np.ndarray:
@@ -174,8 +175,8 @@ def _write_pcaps(folder: Path, workload: Workload, nodes: pl.DataFrame, pcap: Pc
 
 
 def _write_frames(file: BinaryIO, packets: np.ndarray, pcap: Pcap) -> None:
-    length = packets["size"].astype(np.int64) + frames.ETHERNET
-    kept = length if pcap == "full" else _header_bytes(packets["proto"]) + frames.ETHERNET
+    length = packets["size"].astype(np.int64) + ETHERNET
+    kept = length if pcap == "full" else _header_bytes(packets["proto"]) + ETHERNET
     seconds, nanoseconds = np.divmod(np.rint(packets["time"] * 1e9).astype(np.int64), 10**9)
     records = np.stack([seconds, nanoseconds, kept, length], axis=1).astype("<u4").view(np.uint8)
     macs = (packets[end].astype(np.int64) | MAC_PREFIX for end in ("src", "dst"))

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from numba import njit, types
 
+from notation.kernel import MONOTONIC, now_ns
 from topology.transit import FULL, cross
 
 _TUNSETIFF, _TUNSETPERSIST, _IFF_TAP, _IFF_NO_PI = 0x400454CA, 0x400454CB, 0x0002, 0x1000
@@ -28,7 +29,6 @@ _read = types.ExternalFunction("read", _word(types.intc, _word, _word))
 _write = types.ExternalFunction("write", _word(types.intc, _word, _word))
 _ppoll = types.ExternalFunction("ppoll", types.intc(_word, _word, _word, _word))
 _epoll_wait = types.ExternalFunction("epoll_wait", types.intc(types.intc, _word, types.intc, types.intc))
-_clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, _word))
 
 
 def open_tap(name: str) -> int:
@@ -76,8 +76,7 @@ class Relay:
 
 @njit(cache=True)
 def _now(clock: np.ndarray) -> float:
-    _clock_gettime(1, clock.ctypes.data)  # CLOCK_MONOTONIC
-    return clock[0] + clock[1] * 1e-9
+    return now_ns(MONOTONIC, clock) * 1e-9
 
 
 @njit(cache=True)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from notation.kernel import ETHERNET
 from topology.plan import Conditions, Plan
 
 LOST, FULL = -1.0, -2.0
-ETHERNET = 14  # header bytes that count against a link's rate
 _BLOCK = 64  # rows that are sorted by insertion
 _Link = namedtuple("_Link", "delay jitter loss rate queue")  # far quicker than a NumPy record in plain Python
 
@@ -92,6 +92,7 @@ class Courier:
     def __init__(self, plan: Plan, timeline: Sequence[Conditions], seed: int) -> None:
         self._plan, self._timeline, self._draw = plan, timeline, random.Random(seed).random
         self._links = {c.start: [_Link(*link) for link in c.links.tolist()] for c in timeline}
+        self._sides = {c.start: c.sides.T.tolist() for c in timeline if c.sides.any()}
         self._paths: dict[tuple[int, int], list[int]] = {}
         self.meet(np.zeros((2, 2 * len(plan.links))))
 
@@ -99,12 +100,12 @@ class Courier:
         self._queued, self._overflow = congestion.tolist()
 
     def arrival(self, sender: int, receiver: int, now: float, size: int) -> float | None:
-        conditions = current(self._timeline, now)
-        if len(self._timeline) > 1 and _parted.py_func(*conditions.sides[:, sender], *conditions.sides[:, receiver]):
+        start = current(self._timeline, now).start
+        if (sides := self._sides.get(start)) and _parted.py_func(*sides[sender], *sides[receiver]):
             return None
         if (path := self._paths.get((sender, receiver))) is None:
             path = self._paths[sender, receiver] = self._plan.path(sender, receiver)
-        links, draw = self._links[conditions.start], self._draw
+        links, draw = self._links[start], self._draw
         for direction in path:
             if self._overflow[direction] and draw() < self._overflow[direction]:
                 return None

@@ -6,7 +6,6 @@ from scapy.layers.l2 import Ether
 
 from traffic.flows import ICMP, OTHER, TCP, UDP
 
-ETHERNET = 14
 HEADER_BYTES = 54  # Ethernet, IP and TCP; shorter headers are followed by the zeros of their payload
 
 

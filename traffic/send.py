@@ -3,7 +3,8 @@
 import numpy as np
 from numba import njit, types
 
-from traffic.frames import ETHERNET, HEADER_BYTES
+from notation.kernel import ETHERNET, REALTIME, now_ns
+from traffic.frames import HEADER_BYTES
 
 _TICK_NS = 200_000  # the shortest sleep: packets due closer together than this leave together
 _BATCH = 256
@@ -11,7 +12,6 @@ _ZEROS = np.zeros(2048, np.uint8)
 
 _word = types.intp
 _sendmmsg = types.ExternalFunction("sendmmsg", types.intc(types.intc, _word, types.intc, types.intc))
-_clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, _word))
 _nanosleep = types.ExternalFunction("nanosleep", types.intc(_word, _word))
 
 
@@ -24,12 +24,6 @@ def send(headers: np.ndarray, sizes: np.ndarray, sockets: np.ndarray, due_ns: np
 
 
 @njit(cache=True)
-def _now(clock: np.ndarray) -> int:
-    _clock_gettime(0, clock.ctypes.data)  # CLOCK_REALTIME, like the kernel's packet timestamps
-    return clock[0] * 1_000_000_000 + clock[1]
-
-
-@njit(cache=True)
 def _send(
     headers: np.ndarray, lengths: np.ndarray, sockets: np.ndarray, due: np.ndarray, zeros: np.ndarray
 ) -> np.ndarray:
@@ -39,12 +33,12 @@ def _send(
     for slot in range(_BATCH):
         pieces[slot, 2] = zeros.ctypes.data
         messages[slot, 2], messages[slot, 3] = pieces[slot].ctypes.data, 2
-    row, now = 0, _now(clock)
+    row, now = 0, now_ns(REALTIME, clock)
     while row < len(due):
         if due[row] > now:
             clock[0], clock[1] = divmod(max(due[row] - now, _TICK_NS), 1_000_000_000)
             _nanosleep(clock.ctypes.data, 0)
-            now = _now(clock)
+            now = now_ns(REALTIME, clock)
             continue
         count = 0
         while count < min(_BATCH, len(due) - row):
@@ -56,7 +50,7 @@ def _send(
             pieces[count, 3] = lengths[frame] - pieces[count, 1]
             count += 1
         sent = _sendmmsg(sockets[row], messages.ctypes.data, count, 0)
-        now = _now(clock)
+        now = now_ns(REALTIME, clock)
         for frame in range(row, row + max(sent, 1)):
             late[frame] = now - due[frame] if sent > 0 else -1
         row += max(sent, 1)

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from notation.kernel import ETHERNET
 from topology.plan import make_plan
 from topology.settings import Topology
-from topology.transit import ETHERNET, JOURNEY, Transit, cross
+from topology.transit import JOURNEY, Transit, cross
 
 
 def arrivals(links, times, cuts=(), senders=0, size=986):
