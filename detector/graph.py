@@ -32,19 +32,33 @@ class Mean(nn.Module):
         return clique_mean(messages, adjacent)
 
 
+class _Attention(DenseGATConv):
+    """The stock layer with one head and no added loops, in fewer passes over the N x N scores."""
+
+    def forward(self, nodes: Tensor, adjacent: Tensor) -> Tensor:
+        nodes = self.lin(nodes)
+        source, target = (torch.cat([self.att_src, self.att_dst]).view(2, -1) @ nodes.mT).unbind(1)
+        # (graphs, source, target): on small cliques, a softmax along the last axis is the slow one.
+        scores = functional.leaky_relu_(source.unsqueeze(-1) + target.unsqueeze(-2), self.negative_slope)
+        weights = (scores + torch.where(adjacent.mT, 0.0, -torch.inf)).softmax(dim=-2).mT
+        if self.dropout:  # in the stock layout, so that a seed drops the same edges
+            weights = functional.dropout(weights.contiguous(), self.dropout, self.training)
+        return torch.baddbmm(self.bias, weights, nodes)
+
+
 class Gat(nn.Module):
     """Two GAT layers. Without the residual connections every host of a clique would get one embedding."""
 
     def __init__(self, message: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.size = EMBEDDING
-        self.first = DenseGATConv(message, EMBEDDING, dropout=dropout)
-        self.second = DenseGATConv(EMBEDDING, EMBEDDING, dropout=dropout)
+        self.first = _Attention(message, EMBEDDING, dropout=dropout)
+        self.second = _Attention(EMBEDDING, EMBEDDING, dropout=dropout)
         self.skip = nn.Linear(message, EMBEDDING, bias=False)
 
     def forward(self, messages: Tensor, adjacent: Tensor) -> Tensor:
-        hidden = functional.elu(self.first(messages, adjacent, add_loop=False) + self.skip(messages))
-        return self.second(hidden, adjacent, add_loop=False) + hidden
+        hidden = functional.elu(self.first(messages, adjacent) + self.skip(messages))
+        return self.second(hidden, adjacent) + hidden
 
 
 def infomax_loss(encoder: nn.Module, messages: Tensor, adjacent: Tensor, real: Tensor) -> Tensor:
