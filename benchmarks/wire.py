@@ -23,6 +23,8 @@ from testbed.workload import plan_run
 from topology import seal
 from topology.network import Network
 from topology.plan import dotted, mac, make_plan
+from topology.probe import probe
+from topology.relay import hurry
 from topology.settings import Topology
 from traffic.capture import Capture
 from traffic.meter import Meter
@@ -66,6 +68,7 @@ def _pair(seconds):
     topology = {"subnets": {"lan": {"hosts": {"client": 1, "web": 1}}}}
     site = make_site(Scenario(duration=f"{seconds}s", topology=topology, traffic={"browsing": browsing}))
     workload, network = plan_run(site), Network(site.plan)
+    probe(network)  # as in a run; until then the bridge floods every frame
     network.arm(workload.lanes)
     wires = {host: network.wire_socket(host) for host in range(2)}
     return network, workload, Sender(site.plan, workload, wires)
@@ -88,6 +91,7 @@ def _send(peer, bridged=True):
         seal.call(["ip", "link", "set", "port1", "nomaster"])
     slices = [planned[planned["back"]] for planned in workload.packets(0.4)]
     sender.send(slices[0], _AT_ONCE)
+    hurry(10)  # as in a run; the peers inherit it
 
     def ours():
         began = time.perf_counter()
