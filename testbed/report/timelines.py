@@ -107,7 +107,7 @@ def draw_alerts(truth: Truth, detectors: list[Scored], hosts: list[str]) -> Figu
         axes.imshow(
             state, colours, vmin=-0.5, vmax=len(_STATES) - 0.5, extent=extent, aspect="auto", interpolation="none"
         )
-        ticks = np.unique(np.linspace(0, len(agents) - 1, 4 if len(hosts) <= _LANES else 6).round().astype(int))
+        ticks = np.unique(np.linspace(0, len(agents) - 1, 6).round().astype(int))
         axes.set_yticks(ticks, [hosts[agent] for agent in agents[ticks]], size=8)
         axes.set_title(detector.name)
     axes.set_xlabel(f"time ({unit})")

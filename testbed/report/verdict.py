@@ -97,6 +97,8 @@ def sweep_verdict(metrics: Row) -> list[str]:
         lines.append(f"{compared[0][1]} ran in {count(len(groups), 'setting')}, and is itself the baseline.")
     for group, name, result in compared if len(groups) <= _MOST_GROUPS else []:
         pair = "; ".join(f"{n} {_result(group['detectors'][n])}" for n in dict.fromkeys((name, group["baseline"])))
+        if ends := result["sooner_interval"]:
+            pair += f". {name} was {result['sooner']:.2f} times as quick (95%: {ends[0]:.2f} to {ends[1]:.2f})"
         quiet = f"{count(group['runs'], 'run')}, {span(result['attack_free_hours'] * 3600)} free of attacks"
         lines.append(f"{describe(group['values']) or 'Over all seeds'} ({quiet}): {pair}.")
     runs = f"This rests on {count(statuses['valid'], 'valid run')}."
