@@ -8,10 +8,12 @@ import pytest
 
 from detector.interface import Detector
 from detector.window import FEATURES
-from testbed import audit, variation, workload
-from testbed.audit import CHECKS, Audit
+from testbed import variation, workload
+from testbed.audit import CHECKS, inversion
+from testbed.audit.traces import Audit
 from testbed.models import Model
-from testbed.training import prepare
+from testbed.syllabus import TRAIN
+from testbed.training import Lessons, prepare
 
 SETTINGS = (
     "detectors.run=[cusum, cusum_pooled]",
@@ -29,6 +31,10 @@ def sound(make_site):
 
 def passes(name, subject):
     return all(passed for passed, _ in CHECKS[name](subject))
+
+
+def giveaways(subject):
+    return [text.split(":")[0] for passed, text in CHECKS["giveaways"](subject) if not passed]
 
 
 def with_detector(sound, detector, threshold=0.0):
@@ -84,13 +90,13 @@ def test_a_gain_that_does_not_come_through_gossip_fails(sound):
 
 def test_bots_with_addresses_of_their_own_fail(make_site):
     site = make_site(*SETTINGS, "topology.nat=null", "traffic.browsing.from=client", "traffic.browsing.rate=2/s")
-    assert [text.split(":")[0] for passed, text in Audit(site, []).giveaways() if not passed] == ["source address"]
+    assert giveaways(Audit(site, [])) == ["source address"]
 
 
 def test_training_attacks_that_always_come_at_one_time_fail(sound, monkeypatch):
-    truths = audit.Lessons(sound.site, audit.TRAIN, lambda *_: None).truths
-    monkeypatch.setattr(audit.Lessons, "truths", truths[:1] * len(truths))
-    assert [text.split(":")[0] for passed, text in sound.giveaways() if not passed] == ["the clock in training"]
+    truths = Lessons(sound.site, TRAIN, lambda *_: None).truths
+    monkeypatch.setattr(Lessons, "truths", truths[:1] * len(truths))
+    assert giveaways(sound) == ["the clock in training"]
 
 
 def test_a_detector_that_reads_the_future_fails(sound):
@@ -104,3 +110,31 @@ def test_a_detector_that_reads_the_future_fails(sound):
 def test_training_on_the_runs_own_stream_fails(sound, monkeypatch):
     monkeypatch.setattr(variation, "Dice", lambda purpose, *rest: workload.Dice(0, *rest))
     assert not passes("seeds", sound)
+
+
+def test_a_peer_recovers_what_a_message_holds_and_nothing_else():
+    windows = np.random.default_rng(0).poisson(20, (3, 600, len(FEATURES))).astype(float)
+    windows[..., 3], windows[..., 4] = windows[0, :, 3], 0  # the same at every host; constant
+    messages = np.stack([windows[..., 0].cumsum(axis=1), np.exp(windows[..., 1] / 2)], axis=2)
+    revealed = inversion.invert(windows, messages)
+    recovered = {
+        source: [FEATURES.index(name) for name, r2 in revealed.items() if r2[source] > 0.5]
+        for source in ("message", "own")
+    }
+    assert recovered == {"message": [0, 1], "own": [3]}
+    assert FEATURES[4] not in revealed and min(r2["full_width"] for r2 in revealed.values()) > 0.999
+
+
+def test_the_audit_names_the_feature_that_a_detector_gossips(sound):
+    class Teller(Detector):
+        width = 1
+
+        def share(self, windows, state):
+            return windows[..., [FEATURES.index("size_std")]].astype(np.float32)
+
+        def score(self, windows, peers, state):
+            return peers.total()[..., 0]
+
+    [(passed, text)] = inversion.findings(inversion.measure(with_detector(sound, Teller(None))))
+    assert passed and "the highest is size_std (1.00)" in text
+    assert not inversion.findings({"blind": {"tcp": {"message": 0, "own": 0, "full_width": 0.5}}})[0][0]

@@ -1,0 +1,63 @@
+"""`audit`: controls that a true result survives, and a leak does not. All of it runs in simulation."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from notation import SettingError
+from testbed import faults
+from testbed.audit import controls, inversion, leaks
+from testbed.audit.traces import Audit, Finding
+from testbed.document import Document
+from testbed.folder import claim, publishing, write_json
+from testbed.site import open_site
+from testbed.syllabus import repertoire
+from testbed.training import prepare
+from testbed.view import View
+
+CHECKS = {
+    "no attack": controls.no_attack,
+    "flash crowd": controls.flash_crowd,
+    "twin": controls.twin,
+    "shuffled peers": controls.shuffled_peers,
+    "giveaways": leaks.giveaways,
+    "truncation": leaks.truncation,
+    "seeds": leaks.seeds,
+}
+
+
+def run_audit(written: Document, out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
+    site = open_site(written)
+    site = replace(site, timeline=faults.timeline([], site.plan))
+    with claim(out, f"{site.scenario.name}-audit") as folder, written.locating():
+        if site.playlist:
+            raise SettingError("traffic", "an audit needs generated traffic; for a file, use `testbed inspect`")
+        models, notes = prepare(site, view.progress)
+        audit = Audit(site if site.attacks else replace(site, attacks=repertoire(site)), models)
+        if not audit.attacked.truth.attacks:
+            raise SettingError("detectors.hosts", "no attack reaches a monitored host; monitor the hosts under attack")
+        found: dict[str, list[Finding]] = {}
+        for name, check in CHECKS.items():
+            view.progress("Auditing", len(found) / (len(CHECKS) + 1))
+            found[name] = check(audit)
+        reveals = inversion.measure(audit)
+        found["what gossip reveals"] = inversion.findings(reveals)
+        checks = {name: _outcome(findings) for name, findings in found.items()}
+        metrics = {
+            "scenario": site.scenario.name,
+            "engine": "simulate",
+            "checks": checks,
+            "reveals": reveals,
+            "notes": notes,
+            "valid": all(check["passed"] for check in checks.values()),
+        }
+        with publishing(folder) as partial:
+            write_json(partial / "metrics.json", metrics)
+    return folder, metrics
+
+
+def _outcome(findings: list[Finding]) -> dict[str, Any]:
+    return {
+        "passed": all(passed for passed, _ in findings),
+        "findings": [text if passed else f"{text} (FAILS)" for passed, text in findings],
+    }

@@ -1,0 +1,142 @@
+"""Controls: traffic and messages on which a sound detector must show no skill."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import bdtrc
+from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
+
+from detector.interface import Detector, Peers, score_episode
+from detector.settings import CATALOGUE
+from testbed import scoring
+from testbed.audit.traces import Audit, Finding, Taped
+from testbed.syllabus import RUN
+from testbed.workload import Attack, Burst, Dice, build, plan_run
+
+CROWD, CROWD_S, MOST_CROWDS_ALERTED = 3, 45.0, 0.3
+
+
+def no_attack(audit: Audit) -> list[Finding]:
+    """Hours of the scenario without its attacks: each threshold keeps its budget."""
+    budget = audit.site.scenario.detectors.false_alerts
+    quiet = replace(audit.site, attacks=[], duration=audit.affordable(10 / budget))
+    trace, hours, findings = audit.trace(plan_run(quiet)), quiet.duration / 3600, []
+    for model in audit.calibrated():
+        alerting = (audit.score(model, trace) > model.threshold).any(axis=0)
+        count = scoring.count_incidents(np.flatnonzero(alerting), audit.site.window)
+        # The threshold is itself an estimate, so compare the two Poisson counts, as a binomial.
+        spent = round(budget * 3600 * model.quiet_hours)
+        chance = bdtrc(count - 1, count + spent, hours / (hours + model.quiet_hours))
+        findings.append(
+            (
+                chance > 0.002,
+                f"{model.name}: {count} false alerts in {hours:.1f} h, budget {budget * 3600 * hours:.1f}",
+            )
+        )
+    return findings
+
+
+def flash_crowd(audit: Audit) -> list[Finding]:
+    """Each steady stream in turn triples: a detector that learnt from labels does not take that for an attack."""
+    if not audit.steady:
+        return [(True, "there is no steady benign stream to swell")]
+    surge = {"rate_per_target": None, "length": CROWD_S}
+    crowds = [
+        replace(r, stream=r.stream.model_copy(update=surge | {"rate": (CROWD - 1) * r.flows_per_s}))
+        for r in audit.steady
+    ]
+    trace, findings = audit.trace(audit.repeated([(crowd, True) for crowd in crowds], "crowds")), []
+    label_free = {c.label for c in audit.site.scenario.detectors.run if c.entry is CATALOGUE["autoencoder"]}
+    for model in audit.calibrated():
+        alerted = [
+            caught for caught, _ in scoring.delays(audit.score(model, trace) > model.threshold, None, trace.truth)
+        ]
+        excused = ", as an anomaly detector should" if model.name in label_free else ""
+        passed = bool(excused) or sum(alerted) <= max(MOST_CROWDS_ALERTED * len(alerted), 2)
+        findings.append((passed, f"{model.name}: alerts in {sum(alerted)} of {len(alerted)} crowds{excused}"))
+    return findings
+
+
+def twin(audit: Audit) -> list[Finding]:
+    """Half the benign flows are labelled as attacks now and then, and nothing else changes: all are at chance."""
+    spans = audit.attacked.truth.attacks
+    benign = [Burst(route, (0.0, audit.attacked.workload.duration), False) for route in audit.steady]
+    plain = build(audit.site, benign, 0, audit.attacked.workload.duration, Dice(RUN, audit.site.scenario.seed, 1))
+    flows, rng = plain.flows.copy(), np.random.default_rng(audit.site.scenario.seed)
+    for number, span in enumerate(spans, 1):
+        during = (flows["start"] >= span.start) & (flows["start"] + flows["duration"] < span.end)
+        flows["attack"][during & (rng.random(len(flows)) < 0.5)] = number
+    trace = audit.trace(replace(plain, flows=flows, attacks=[Attack("twin", "twin")] * len(spans)))
+    stretch = audit.trace(replace(plain, duration=min(spans[0].end, plain.duration))).windows
+    same = np.array_equal(stretch, trace.windows[:, : stretch.shape[1]])
+    findings = [(same, f"labels {'do not change' if same else 'CHANGE'} the features")]
+    blocks = np.searchsorted(
+        [span.start for span in spans], np.arange(trace.windows.shape[1]) * audit.site.window + audit.site.window
+    )
+    for model in audit.models:
+        scores, placed = audit.score(model, trace), audit.site.placement[model.name]
+        # Ranks are taken host by host, and the spread between twins gives the error.
+        ranks, attacked = rankdata(scores[placed], axis=1) / scores.shape[1], trace.truth.label[placed] > 0
+        ranks, attacked = ranks[attacked.any(axis=1)], attacked[attacked.any(axis=1)]
+        gaps = [
+            ranks[inside].mean() - ranks[outside].mean()
+            for block in range(1, len(spans) + 1)
+            if (inside := attacked & (blocks == block)).any() and (outside := ~attacked & (blocks == block)).any()
+        ]
+        gap, error = (np.mean(gaps), np.std(gaps, ddof=1) / math.sqrt(len(gaps))) if len(gaps) > 1 else (0, 0)
+        findings.append((abs(gap) <= max(4 * error, 0.02), f"{model.name}: ROC-AUC {0.5 + gap:.3f} +- {2 * error:.3f}"))
+    return findings
+
+
+def shuffled_peers(audit: Audit) -> list[Finding]:
+    """With peers' messages taken from other windows, the gain over a host alone vanishes.
+
+    A little may stay: a detector that is used to peers can use its own packets better beside false ones
+    than beside none.
+    """
+    talkers = [model for model in audit.models if model.width]
+    if not talkers:
+        return [(True, "no detector uses its peers")]
+    trace = audit.attacked
+    # The first attacked subnet stands for all, since this control scores host by host.
+    rows = np.array(audit.site.circles[audit.site.circle[trace.truth.attacks[0].agents[0]]])[:32]
+    label = trace.truth.label[rows]
+
+    def auc(detectors: Iterable[Detector], groups: Sequence[np.ndarray]) -> float:
+        episodes = [audit.episode(trace, group) for group in groups]
+        return roc_auc_score(label.ravel() > 0, np.concatenate([*map(score_episode, detectors, episodes)]).ravel())
+
+    here = [model for model in audit.models if audit.site.placement[model.name][rows].all()]
+    alone = max((auc((model.load() for _ in rows), list(rows[:, None])) for model in here), default=0.5)
+    findings = []
+    for model in [model for model in talkers if model in here]:
+        taped = Taped(model.load())
+        together = auc([taped], [rows])
+        shuffled = auc([_Shuffled(model.load(), taped.messages())], [rows])
+        findings.append(
+            (
+                shuffled - alone <= max(0.02, (together - alone) / 4),
+                f"{model.name}: ROC-AUC {together:.3f}, shuffled {shuffled:.3f}; best alone {alone:.3f}",
+            )
+        )
+    return findings
+
+
+class _Shuffled(Taped):
+    """Hands each host its peers' messages from random windows of an earlier tape."""
+
+    def __init__(self, detector: Detector, tape: np.ndarray) -> None:
+        super().__init__(detector)
+        self._tape, self._rng = tape, np.random.default_rng(0)
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        others, scores = self._tape[:, self._rng.integers(self._tape.shape[1], size=windows.shape[1])], []
+        for host in range(len(windows)):
+            values, one = others.copy(), slice(host, host + 1)
+            values[host] = peers.values[host]
+            heard = replace(peers, own=peers.own[one], values=values, heard=peers.heard[one])
+            scores.append(self.detector.score(windows[one], heard, state[one]))
+        return np.concatenate(scores)

@@ -1,0 +1,94 @@
+"""What the checks of an audit work on: simulated stretches of a site, and its models' scores and messages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detector.interface import Detector, Episode, Peers, score_episode
+from testbed.models import FIXED_RULE, Model
+from testbed.simulate import observe
+from testbed.site import Route, Site
+from testbed.syllabus import RUN, packets_per_window
+from testbed.truth import Truth, find_truth
+from testbed.workload import Burst, Dice, Workload, build
+
+PACKETS = 25e6  # the most that one control may take
+REPEATS = 30  # of attacks, twins and crowds
+Finding = tuple[bool, str]  # whether it passed, and what was seen
+
+
+@dataclass
+class Trace:
+    workload: Workload
+    windows: np.ndarray
+    truth: Truth
+
+
+@dataclass
+class Audit:
+    site: Site
+    models: Sequence[Model]
+
+    @cached_property
+    def steady(self) -> list[Route]:
+        return [r for r in self.site.benign if r.stream.at is None and r.stream.length is None]
+
+    @cached_property
+    def attacked(self) -> Trace:
+        """The scenario's attacks, over and over, on its steady traffic."""
+        return self.trace(self.repeated([(route, True) for route in self.site.attacks], "attacks"))
+
+    def affordable(self, seconds: float) -> float:
+        return min(seconds, PACKETS / packets_per_window(self.site) * self.site.window)
+
+    def repeated(self, events: list[tuple[Route, bool]], name: str) -> Workload:
+        """The events in turn, with rests between them that are at least as long as they are."""
+        dice, longest = Dice(RUN, self.site.scenario.seed), max(min(r.stream.length or 60, 300) for r, _ in events)
+        period = 2 * longest + 40 * self.site.window
+        count = max(int(self.affordable(REPEATS * period) / period), 4)
+        starts = (np.arange(count) + dice(name).uniform(0.3, 0.5, count)) * period
+        bursts = [Burst(route, (0.0, count * period), False) for route in self.steady]
+        for number, start in enumerate(starts.tolist()):
+            route, attack = events[number % len(events)]
+            bursts.append(Burst(route, (start, min(route.stream.length or 60, 300)), attack))
+        return build(self.site, bursts, 0, count * period, dice)
+
+    def trace(self, workload: Workload) -> Trace:
+        seen = observe(self.site, workload, Dice(RUN, self.site.scenario.seed))
+        return Trace(workload, np.stack([window.windows for window in seen], axis=1), find_truth(self.site, workload))
+
+    def score(self, model: Model, trace: Trace) -> np.ndarray:
+        placed, scores = self.site.placement[model.name], np.full(trace.windows.shape[:2], np.nan, np.float32)
+        scores[placed] = score_episode(model.load(), self.episode(trace, placed))
+        return scores
+
+    def episode(self, trace: Trace, agents: np.ndarray) -> Episode:
+        names = np.array(self.site.names)[agents].tolist()
+        return Episode(names, self.site.circle[agents], trace.windows[agents], trace.truth.label[agents])
+
+    def calibrated(self) -> list[Model]:
+        return [model for model in self.models if model.calibration != FIXED_RULE]
+
+
+class Taped(Detector):
+    """A detector whose messages are recorded as it scores one circle."""
+
+    def __init__(self, detector: Detector) -> None:
+        self.detector, self.stepwise = detector, detector.stepwise
+        self._blocks: list[np.ndarray] = []
+
+    def messages(self) -> np.ndarray:
+        """(hosts, windows, floats)"""
+        return np.concatenate(self._blocks, axis=1)
+
+    def start(self, names: Sequence[str]) -> np.ndarray:
+        return self.detector.start(names)
+
+    def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
+        self._blocks.append(self.detector.share(windows, state))
+        return self._blocks[-1]
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        return self.detector.score(windows, peers, state)
