@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from detector.federated.preprocessing import Floats
 from detector.federated.settings import Federation
+from detector.federated.suspicion import Suspicion
 
 # FedAdam and FedAdagrad follow Algorithm 2 of Reddi et al. (2021), which has no bias correction.
 BETA1, BETA2, TAU = 0.9, 0.99, 1e-3
-SUSPECT = 2.0  # times the typical client's distance from the median update
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Round:
     unused: dict[int, str]
     """Clients left out, and why: missing, wrong size, not finite or zero."""
     suspects: list[int]
-    """Clients far from the rest, by dishonesty or by unusual records. Being named changes nothing."""
+    """Clients that have worked against the rest in most rounds so far. Being named changes nothing."""
 
 
 class Aggregator:
@@ -30,19 +30,18 @@ class Aggregator:
         self.settings, self.weights, self.records = settings, weights, np.asarray(records)
         self._mean = np.zeros(len(weights))
         self._square = np.full(len(weights), TAU**2)
+        self._suspicion = Suspicion(settings, len(records))
 
     def step(self, updates: Mapping[int, Floats]) -> Round:
         """Combine new weights by client index, in any order of arrival. With none usable, nothing moves."""
         faults = [self._fault(updates.get(client)) for client in range(len(self.records))]
         used = [client for client, fault in enumerate(faults) if not fault]
-        suspects = []
+        usable = np.array([updates[client] for client in used], np.float64)
+        suspects = self._suspicion.judge(self.weights, used, usable)
         if used:
-            changes = np.array([updates[client] for client in used], np.float64) - self.weights
-            moved = self.weights + self._combine(changes, self.records[used])
+            moved = self.weights + self._combine(usable - self.weights, self.records[used])
             limit = np.finfo(np.float32).max
             self.weights = moved.clip(-limit, limit).astype(np.float32)
-            distances = np.linalg.norm(changes - np.median(changes, axis=0), axis=1)
-            suspects = [used[row] for row in np.flatnonzero(distances > SUSPECT * np.median(distances))]
         return Round(self.weights, {client: fault for client, fault in enumerate(faults) if fault}, suspects)
 
     def _fault(self, update: Floats | None) -> str | None:

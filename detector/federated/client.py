@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from detector.federated import privacy
 from detector.federated.model import epochs, flatten, network
 from detector.federated.preprocessing import Floats
-from detector.federated.settings import Federation, Mode, Poison
+from detector.federated.settings import Federation, Mode
 from notation import InputError, RunError
 
 _SPOILT = {"zero": 0.0, "nan": np.nan, "infinite": np.inf}
+_SCALE = np.float32(-10)
 
 
 def tensors(features: NDArray, labels: NDArray) -> tuple[torch.Tensor, torch.Tensor]:
@@ -40,15 +41,12 @@ class Client:
         *,
         seed: int,
         index: int,
-        poison: Poison | None = None,
         faults: Mapping[int, Mode] | None = None,
     ) -> None:
         """`faults` is by round. Being late or dead is for the transport to act out."""
-        self.settings, self.index, self.poison, self.faults = settings, index, poison, faults or {}
+        self.settings, self.index, self.faults = settings, index, faults or {}
         self.guarantee = privacy.guarantee(settings)
         self._features, self._labels = tensors(features, labels)
-        if poison and poison.mode == "flip":
-            self._labels = 1 - self._labels
         self._seed = [seed, index]
         self._updates = 0
         self._dp_sgd: privacy.DpSgd | None = None
@@ -57,30 +55,27 @@ class Client:
         """The weights to send back. Under privacy every call spends a round's budget, even a repeat."""
         if self.guarantee and self._updates == self.settings.rounds:
             raise RunError(f"the privacy budget is spent after {self._updates} updates ({self.guarantee})")
-        threads = torch.get_num_threads()
+        fault, threads = self.faults.get(round_number), torch.get_num_threads()
         torch.set_num_threads(1)  # sums split over threads round differently
         try:
-            trained = self._train(round_number, weights)
+            trained = self._train(round_number, weights, 1 - self._labels if fault == "flip" else self._labels)
         finally:
             torch.set_num_threads(threads)
         self._updates += 1
-        if (fault := self.faults.get(round_number)) in _SPOILT:
+        if fault in _SPOILT:
             return np.full_like(trained, _SPOILT[fault])
-        if self.poison and self.poison.mode == "scale":
-            return weights + np.float32(self.poison.factor) * (trained - weights)
-        return trained
+        return weights + _SCALE * (trained - weights) if fault == "scale" else trained
 
-    def _train(self, round_number: int, weights: Floats) -> Floats:
+    def _train(self, round_number: int, weights: Floats, labels: torch.Tensor) -> Floats:
         settings = self.settings
         model = network(settings, self._features.shape[1], weights)
         if settings.dp_sgd and self.guarantee:
             # Built on first use, so that a client forked before then draws all of its own noise.
-            self._dp_sgd = self._dp_sgd or privacy.DpSgd(
-                settings, settings.dp_sgd, self.guarantee.noise, self._features, self._labels
-            )
-            self._dp_sgd.train(model)
+            if not self._dp_sgd:
+                self._dp_sgd = privacy.DpSgd(settings, settings.dp_sgd, self.guarantee.noise, self._features)
+            self._dp_sgd.train(model, labels)
             return flatten(model)
-        training = epochs(settings, model, self._features, self._labels, [*self._seed, round_number])
+        training = epochs(settings, model, self._features, labels, [*self._seed, round_number])
         *_, trained = islice(training, settings.local_epochs)
         if settings.privacy and self.guarantee:
             return privacy.laplace(weights, trained, settings.privacy, self.guarantee)

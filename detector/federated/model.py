@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from detector.federated.preprocessing import Floats
@@ -36,6 +37,15 @@ def network(settings: Federation, inputs: int, weights: Floats) -> nn.Sequential
     model = nn.Sequential(*layers[:-1], nn.Flatten(0))
     nn.utils.vector_to_parameters(torch.tensor(weights, dtype=torch.float32), model.parameters())
     return model
+
+
+def response(settings: Federation, weights: NDArray) -> NDArray:
+    """(inputs,): how the logit follows each input when every unit is active. Biases play no part."""
+    widths, slopes = [*settings.layers, 1], np.ones(1)
+    for inputs, outputs in reversed(list(pairwise(widths))):
+        weights, matrix = np.split(weights[:-outputs], [-inputs * outputs])
+        slopes = slopes @ matrix.reshape(outputs, inputs)
+    return slopes @ weights[: -widths[0]].reshape(widths[0], -1)
 
 
 def flatten(model: nn.Module) -> Floats:

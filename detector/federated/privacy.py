@@ -108,19 +108,17 @@ class _EntropyOptimizer(DPOptimizerFastGradientClipping):
 class DpSgd:
     """One client's training, in which every look at the records is one step that the guarantee counts."""
 
-    def __init__(
-        self, settings: Federation, privacy: Privacy, noise: float, features: torch.Tensor, labels: torch.Tensor
-    ) -> None:
+    def __init__(self, settings: Federation, privacy: Privacy, noise: float, features: torch.Tensor) -> None:
         self._privacy, self._noise, self._momentum = privacy, noise, settings.momentum
-        self._steps, self._labels = _round_steps(settings, privacy), labels
-        self._expected_batch = privacy.sample_rate * len(labels)  # an actual batch's size is private
+        self._steps, self._records = _round_steps(settings, privacy), len(features)
+        self._expected_batch = privacy.sample_rate * self._records  # an actual batch's size is private
         # What all records share would fill each gradient's clip and say nothing about the label.
         self.centre = self._noisy_mean(features)
         self._features = features - self.centre
 
     def _batches(self) -> Iterator[torch.Tensor]:
         for _ in range(self._steps):
-            yield torch.from_numpy(np.flatnonzero(_uniform(len(self._labels)) < self._privacy.sample_rate))
+            yield torch.from_numpy(np.flatnonzero(_uniform(self._records) < self._privacy.sample_rate))
 
     def _noisy_mean(self, features: torch.Tensor) -> torch.Tensor:
         inputs = features.shape[1]
@@ -132,7 +130,7 @@ class DpSgd:
         error = inputs * (self._noise * clip / self._expected_batch) ** 2 / self._steps
         return (mean * (1 - error / mean.square().sum()).clamp(min=0)).float()
 
-    def train(self, model: nn.Sequential) -> None:
+    def train(self, model: nn.Sequential, labels: torch.Tensor) -> None:
         """One round. The model comes and goes as a function of the uncentred features."""
         clip = self._privacy.gradient_clip
         step_size = self._privacy.learning_rate / self._expected_batch
@@ -151,6 +149,6 @@ class DpSgd:
             warnings.filterwarnings("ignore", "Full backward hook")  # the features need no gradient
             for batch in self._batches():
                 optimizer.zero_grad()
-                loss(clipped(self._features.index_select(0, batch)), self._labels[batch]).backward()
+                loss(clipped(self._features.index_select(0, batch)), labels[batch]).backward()
                 optimizer.step()
         bias -= matrix @ self.centre

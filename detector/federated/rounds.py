@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from detector.federated.aggregator import Aggregator, Round
 from detector.federated.client import Client, tensors
 from detector.federated.model import epochs, initial_weights, network
-from detector.federated.settings import Federation, Mode, Poison
+from detector.federated.settings import Federation, Mode
 from notation import InputError
 
 
@@ -16,14 +16,10 @@ def federate(
     settings: Federation,
     shards: Sequence[tuple[NDArray, NDArray]],
     seed: int,
-    poisoned: Mapping[int, Poison] | None = None,
-    faults: Sequence[Mapping[int, Mode]] = (),
+    faults: Mapping[int, Mapping[int, Mode]] | None = None,
 ) -> Iterator[Round]:
-    """Each round's outcome, from one (features, labels) pair for each client. Rounds count from 0."""
-    clients = [
-        Client(settings, *shard, seed=seed, index=i, poison=(poisoned or {}).get(i), faults=faults[i] if faults else {})
-        for i, shard in enumerate(shards)
-    ]
+    """Each round's outcome, from each client's (features, labels). `faults` is by client, then by round from 0."""
+    clients = [Client(settings, *own, seed=seed, index=i, faults=(faults or {}).get(i)) for i, own in enumerate(shards)]
     start = initial_weights(settings, shards[0][0].shape[1], seed)
     server = Aggregator(settings, start, [len(labels) for _, labels in shards])
     for number in range(settings.rounds):

@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from notation import Names, Seconds, Settings, Share
 
 Rule = Literal["fedavg", "fedadam", "fedadagrad", "median", "trimmed_mean"]
+ROBUST = ("median", "trimmed_mean")
 
 
 class Privacy(Settings):
@@ -30,14 +31,6 @@ class Privacy(Settings):
         if self.mechanism == "dp_sgd" and not 0.05 <= self.epsilon <= 20:
             raise ValueError(f"dp_sgd cannot account for epsilon {self.epsilon:g}; choose from 0.05 to 20")
         return self
-
-
-class Poison(Settings):
-    """How a dishonest client behaves."""
-
-    mode: Literal["flip", "scale"]
-    """`flip` trains on inverted labels; `scale` multiplies its change to the weights by `factor`."""
-    factor: float = -10.0
 
 
 class Federation(Settings):
@@ -73,14 +66,15 @@ class Federation(Settings):
         return () if self.dp_sgd else (16, 8)
 
 
-Mode = Literal["late", "dead", "zero", "nan", "infinite"]
+Mode = Literal["late", "dead", "zero", "nan", "infinite", "flip", "scale"]
 
 
 class ClientFault(Settings):
     hosts: Names
     """The clients that it befalls."""
     mode: Mode
-    """`late` answers after the deadline, and `dead` ends for good; the others send that value as every weight."""
+    """`late` answers after the deadline, and `dead` ends for good. `flip` learns from inverted labels, and `scale`
+    multiplies its change to the weights by -10. The others send that value as every weight."""
     rounds: list[PositiveInt] | None = Field(None, min_length=1)
     """When, counting from 1. By default in every round."""
 

@@ -18,7 +18,7 @@ from detector.federated.aggregator import Aggregator
 from detector.federated.client import Client
 from detector.federated.model import initial_weights
 from detector.federated.transport import Server, take_part
-from testbed.federation import Job, describe
+from testbed.federation.engines import Job, describe
 from testbed.live.supervisor import Processes, main
 from topology import seal
 from topology.network import Network

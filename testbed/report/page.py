@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from testbed.reproduce.artefacts import write_table
+from testbed.tables import write_table
 
 Row = dict[str, Any]
 

@@ -1,53 +1,46 @@
-"""What a study hands to a paper: tables as CSV and LaTeX, and figures as PDF.
+"""What a reproduction hands over: its metrics, tables and figures as files, and tables on the terminal."""
 
-Text is only ever text: no spreadsheet runs it as a formula, and neither LaTeX nor Matplotlib as markup.
-"""
-
-import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
 
-Cell = str | float | None
+from testbed.folder import write_json
+from testbed.tables import write_table
 
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"[": "{[}", "*": "{*}"}  # at the start of a row, these would be options of the line break
-    | dict.fromkeys(range(32), " ")
-)
+Row = dict[str, Any]
 
 
-def write_table(out: Path, name: str, caption: str, rows: Sequence[Mapping[str, Cell]]) -> None:
-    """Write NAME.csv at full precision and NAME.tex to four figures. None, or a missing key, is blank."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    cells: list[Sequence[Cell]] = [columns, *([row.get(column) for column in columns] for row in rows)]
-    with (out / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(map(_csv, row) for row in cells)
-    align = "".join("l" if any(isinstance(row.get(c), str) for row in rows) else "r" for c in columns)
-    head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(caption)}}}"]
-    lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{% needs graphicx"]
-    lines += [rf"\begin{{tabular}}{{{align}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-    lines += [r"\end{tabular}}", r"\end{table}", ""]
-    (out / f"{name}.tex").write_text("\n".join(lines), encoding="utf-8")
+def write_results(out: Path, metrics: Row, tables: Mapping[str, tuple[str, Sequence[Row]]]) -> None:
+    """`tables` has each one's caption and rows. Every one says whether it comes from a sample."""
+    write_json(out / "metrics.json", metrics)
+    for name, (caption, rows) in tables.items():
+        write_table(out, name, f"{caption}. {metrics['data_note']}", [row | {"data": metrics["data"]} for row in rows])
 
 
-def _csv(cell: Cell) -> Cell:
-    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula else cell
+def terminal() -> Console:
+    return Console(width=80, markup=False, highlight=False, emoji=False)
 
 
-def _latex(cell: Cell) -> str:
-    if isinstance(cell, str):
-        return cell.translate(_LATEX)
-    if cell is None:
-        return "--"
-    return f"{cell:.4g}" if isinstance(cell, float) and abs(cell) < 1e3 else f"{cell:,.0f}"
+def shown(title: str, rows: Sequence[Row], columns: Mapping[str, str], digits: int = 3) -> Table:
+    """`columns` maps a row's keys to their headings."""
+
+    def cell(value: str | float | None) -> str:
+        if value is None or isinstance(value, str):
+            return value or ""
+        return f"{value:,}" if isinstance(value, int) else f"{value:.{digits}f}"
+
+    heads = [Column(head, justify="right" if place else "left") for place, head in enumerate(columns.values())]
+    table = Table(*heads, title=title, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*(cell(row.get(key)) for key in columns))
+    return table
 
 
 @dataclass(frozen=True)

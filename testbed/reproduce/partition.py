@@ -65,6 +65,14 @@ class Partition:
             return "training"
         return "test" if len(self.table) == ROWS["test"] else None
 
+    @property
+    def ttl(self) -> NDArray:
+        """The source's, which alone tells most attacks of this data set."""
+        return self.table["sttl"].fill_null(0).to_numpy()
+
+    def is_published(self, role: str) -> bool:
+        return self.sha256 == SHA256[role]
+
     def features(self, *, ttl: bool = True) -> Floats:
         amounts = [column for column in AMOUNTS if ttl or column not in TTL]
         unit, top = np.array([AMOUNTS[column] for column in amounts]).T

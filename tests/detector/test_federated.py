@@ -13,10 +13,10 @@ from sklearn.metrics import roc_auc_score
 
 from detector.federated.aggregator import Aggregator
 from detector.federated.client import Client
-from detector.federated.model import Scorer, initial_weights
+from detector.federated.model import Scorer, initial_weights, response
 from detector.federated.preprocessing import categories, magnitudes
 from detector.federated.rounds import alone, federate
-from detector.federated.settings import Federation, Poison
+from detector.federated.settings import Federation
 from detector.federated.shards import split
 from notation import InputError
 
@@ -37,6 +37,10 @@ def ring_auc(settings, rounds):
     *_, last = rounds
     features, labels = ring(1000, 99)
     return roc_auc_score(labels, Scorer(settings, 2, last.weights)(features))
+
+
+def always(mode):
+    return dict.fromkeys(range(8), mode)
 
 
 def two_rounds(rule):
@@ -66,17 +70,15 @@ def test_fedadagrad_matches_a_worked_example():
 @pytest.mark.parametrize(("rule", "expected"), [("median", [3, 5]), ("trimmed_mean", [4, 6])])
 def test_robust_rules_match_a_worked_example_and_ignore_record_counts(rule, expected):
     updates = [floats(1, 9), floats(2, 4), floats(3, 5), floats(7, 10), floats(100, -100)]
-    server = Aggregator(Federation(aggregator=rule), floats(0, 0), [1, 1, 1, 1, 1000])
-    outcome = server.step(dict(enumerate(updates)))
-    assert outcome.weights.tolist() == expected
-    assert outcome.suspects == [4]
+    server = Aggregator(Federation(aggregator=rule, hidden=()), floats(0, 0), [1, 1, 1, 1, 1000])
+    assert server.step(dict(enumerate(updates))).weights.tolist() == expected
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_unusable_updates_are_named_and_count_for_nothing(rule):
     start, good = floats(1, 2), floats(2, 1)
     bad = {1: floats(np.nan, 1), 2: floats(1, -np.inf), 3: floats(0, 0), 4: start, 5: floats(1), 9: good}
-    server = Aggregator(Federation(aggregator=rule), start, [1] * 7)
+    server = Aggregator(Federation(aggregator=rule, hidden=()), start, [1] * 7)
     assert server.step({}).weights.tolist() == server.step(bad).weights.tolist() == [1, 2]
     outcome = server.step(bad | {0: good})
     assert np.array_equal(outcome.weights, Aggregator(server.settings, start, [1]).step({0: good}).weights)
@@ -95,7 +97,7 @@ anything = arrays(np.float32, 3, elements=st.floats(width=32))
 
 @given(st.sampled_from(RULES), st.lists(st.dictionaries(st.integers(0, 4), anything), min_size=1, max_size=3))
 def test_weights_stay_finite_and_ignore_the_order_of_arrival(rule, rounds):
-    one, other = (Aggregator(Federation(aggregator=rule), floats(1, 2, 3), range(1, 6)) for _ in range(2))
+    one, other = (Aggregator(Federation(aggregator=rule, hidden=()), floats(1, 2, 3), range(1, 6)) for _ in range(2))
     for updates in rounds:
         weights = one.step(updates).weights
         assert weights.dtype == np.float32 and np.isfinite(weights).all()
@@ -108,7 +110,7 @@ def test_weights_stay_finite_and_ignore_the_order_of_arrival(rule, rounds):
     anything,
 )
 def test_one_liar_cannot_pull_a_robust_rule_outside_the_honest_range(rule, honest, lie):
-    server = Aggregator(Federation(aggregator=rule), floats(0, 0, 0), [1] * 5)
+    server = Aggregator(Federation(aggregator=rule, hidden=()), floats(0, 0, 0), [1] * 5)
     weights = server.step(dict(enumerate([lie, *honest]))).weights
     assert (honest.min(0) <= weights).all() and (weights <= honest.max(0)).all()
 
@@ -168,17 +170,36 @@ def test_federation_beats_a_client_that_saw_half_of_the_world():
 
 
 def test_robust_rules_withstand_the_client_that_ruins_fedavg():
-    shards, liar = [ring(128, seed) for seed in range(5)], {2: Poison(mode="scale")}
+    shards, liar = [ring(128, seed) for seed in range(5)], {2: always("scale")}
     plain, robust = Federation(aggregator="fedavg", rounds=8), Federation(rounds=8)
     assert ring_auc(plain, federate(plain, shards, 0, liar)) < 0.7
     outcomes = list(federate(robust, shards, 0, liar))
     assert ring_auc(robust, outcomes) > 0.97
-    assert all(2 in outcome.suspects for outcome in outcomes)
+    assert (outcomes[1].suspects, outcomes[-1].suspects) == ([], [2])  # two rounds are too few to tell
 
 
 def test_a_flipping_client_learns_the_opposite():
     settings = Federation(rounds=8)
-    assert ring_auc(settings, federate(settings, [ring(256, 0)], 0, {0: Poison(mode="flip")})) < 0.03
+    assert ring_auc(settings, federate(settings, [ring(256, 0)], 0, {0: always("flip")})) < 0.03
+
+
+@pytest.mark.parametrize("rule", ["trimmed_mean", "fedavg"])
+@pytest.mark.parametrize("mode", [None, "flip", "scale"])
+def test_only_the_poisoner_is_suspected_among_clients_of_unlike_size_and_label_mix(rule, mode):
+    random, shards = np.random.default_rng(9000), []
+    for count, attacks in [(300, 0.5), (1200, 0.9), (100, 0.2), (400, 0.05), (300, 0.7)]:
+        labels = random.random(count) < attacks
+        shards.append((random.normal(size=(count, 12)) + np.outer(labels, [1] * 4 + [0] * 8), labels))
+    *_, last = federate(Federation(aggregator=rule, rounds=8), shards, 0, {0: always(mode)})
+    assert last.suspects == [0] * bool(mode)
+
+
+@pytest.mark.parametrize("hidden", [(), (4,), (5, 3)])
+def test_the_response_is_the_slope_of_a_network_whose_units_are_all_active(hidden):
+    settings = Federation(hidden=hidden)
+    weights = np.abs(initial_weights(settings, 6, 0))
+    logits = Scorer(settings, 6, weights)(np.eye(7, 6))
+    assert response(settings, weights) == pytest.approx(logits[:6] - logits[6], abs=1e-5)
 
 
 def digest(number=3, index=1):

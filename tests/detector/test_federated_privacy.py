@@ -61,11 +61,11 @@ def one_step(features, labels, noise, hidden=()):
     """The sum of clipped gradients and noise, about a centre of zero."""
     settings = Federation(local_epochs=1, hidden=hidden, privacy={"sample_rate": "100%"})
     features, labels = tensors(features, labels)
-    trainer = privacy.DpSgd(settings, settings.privacy, noise, features, labels)
+    trainer = privacy.DpSgd(settings, settings.privacy, noise, features)
     trainer.centre, trainer._features = torch.zeros(features.shape[1]), features
     start = initial_weights(settings, features.shape[1], 0)
     model = network(settings, features.shape[1], start)
-    trainer.train(model)
+    trainer.train(model, labels)
     return (flatten(model) - start) * len(labels)
 
 
@@ -85,12 +85,12 @@ def test_a_step_carries_gaussian_noise_of_the_stated_size():
 def test_one_record_moves_the_centre_by_at_most_the_clip():
     settings, features = Federation(privacy={"sample_rate": "100%"}), torch.zeros(10, 16)
     features[0] = 1e6
-    centre = privacy.DpSgd(settings, settings.privacy, 1e-9, features, torch.ones(10)).centre
+    centre = privacy.DpSgd(settings, settings.privacy, 1e-9, features).centre
     assert centre.norm().item() == pytest.approx(1 / 10, rel=1e-4)
 
 
 def test_records_are_sampled_at_the_accounted_rate():
-    trainer = privacy.DpSgd(PRIVATE, PRIVATE.privacy, 1.0, torch.zeros(10_000, 1), torch.ones(10_000))
+    trainer = privacy.DpSgd(PRIVATE, PRIVATE.privacy, 1.0, torch.zeros(10_000, 1))
     sizes = [len(batch) for batch in trainer._batches()]
     assert np.mean(sizes) == pytest.approx(5000, abs=100) and len(set(sizes)) > 1
 
@@ -99,7 +99,7 @@ def test_a_step_that_samples_no_record_still_adds_noise():
     settings = Federation(local_epochs=1, privacy={"sample_rate": "1%"})
     start = initial_weights(settings, 2, 0)
     model = network(settings, 2, start)
-    privacy.DpSgd(settings, settings.privacy, 1.0, torch.ones(1, 2), torch.ones(1)).train(model)
+    privacy.DpSgd(settings, settings.privacy, 1.0, torch.ones(1, 2)).train(model, torch.ones(1))
     assert np.isfinite(flatten(model)).all() and (flatten(model) != start).all()
 
 

@@ -29,7 +29,8 @@ from testbed.view import View
 
 FAULTS = """[
     {hosts: web1, mode: late, rounds: [2]}, {hosts: web2, mode: dead, rounds: [3]}, {hosts: web3, mode: zero},
-    {hosts: web4, mode: nan, rounds: [1]}, {hosts: web5, mode: infinite, rounds: [1, 4]}]"""
+    {hosts: web4, mode: nan, rounds: [1]}, {hosts: web5, mode: infinite, rounds: [1, 4]},
+    {hosts: web6, mode: flip}]"""
 KEYS = [bytes([number]) * 32 for number in range(2)]
 
 
@@ -81,6 +82,12 @@ def test_rounds_survive_late_dead_and_useless_clients(runs):
         assert not [reason for reason in run["invalid_reasons"] if "client" in reason]
 
 
+def test_the_client_that_flips_its_labels_is_named_on_both_engines(runs):
+    for run in runs:
+        assert run["federation"]["federated"]["rounds"][-1]["suspects"] == ["web6"]
+        assert "suspected of poisoning, but not left out: web6." in " ".join(closing.health_lines(run))
+
+
 def test_time_and_bytes_are_measured_only_on_the_links(runs):
     live, model = (run["federation"]["federated"] for run in runs)
     first, network = live["rounds"][0], live["network"]
@@ -128,6 +135,16 @@ def test_only_training_without_noise_repeats(federated):
     for options, same in (("", True), (", privacy: {mechanism: laplace}", False)):
         one, other = (train(federated(f"rounds: 1{options}"), "simulate")[0].weights for _ in range(2))
         assert np.array_equal(one, other) == same
+
+
+def test_the_only_client_that_sees_attacks_is_neither_outvoted_nor_suspected(federated):
+    def trained(options):
+        return train(federated(f"hosts: web, rounds: 5{options}", "attacks.flood.to=web1"), "simulate")[1:]
+
+    report, said = trained("")
+    assert (report["aggregator"], report["rounds"][-1]["suspects"]) == ("fedavg", [])
+    assert "half of the clients saw no attack" in said
+    assert "trimmed_mean may drop what the others learnt" in trained(", aggregator: trimmed_mean")[1]
 
 
 def test_a_federation_that_learnt_nothing_fails(federated):

@@ -16,10 +16,11 @@ from detector.settings import Detectors
 from testbed.recording import StoredRun
 from testbed.report import add_report
 from testbed.report.verdict import run_verdict
-from testbed.reproduce.artefacts import Panel, write_figure, write_table
+from testbed.reproduce.artefacts import Panel, write_figure
 from testbed.scenario import open_scenario, validate
 from testbed.study import run_document
 from testbed.summary import save_summary, summarise
+from testbed.tables import write_table
 from testbed.view import View
 from traffic.readers.formats import UNSW_NAMES
 

@@ -14,7 +14,10 @@ from detector.federated.settings import Federation
 from detector.federated.shards import split
 from notation import InputError
 from testbed.reproduce import federated, partition
-from testbed.reproduce.artefacts import Panel, write_figure, write_table
+from testbed.reproduce.artefacts import Panel, write_figure
+from testbed.reproduce.federated import arms
+from testbed.reproduce.federated.study import _differences
+from testbed.tables import write_table
 
 COLUMNS = ["id", *partition.INPUTS, "attack_cat", "label"]
 SHORT = Federation(aggregator="fedavg", rounds=2, local_epochs=1, batch_size=16)
@@ -39,7 +42,7 @@ def study(tmp_path_factory):
     files = [invent(data / "=[bold]a_b.csv", 1), invent(data / "train.csv", 100_000, 1000, dur="")]
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(partition.SHA256, "test", hashlib.sha256(files[0].read_bytes()).hexdigest())
-        patch.setattr(federated, "DP_SGD_SWEEP", (1,))
+        patch.setattr(arms, "DP_SGD_SWEEP", (1,))
         metrics = federated.reproduce(files, out, lambda _, done: stages.append(done), settings=SHORT)
     return metrics, out, stages
 
@@ -79,10 +82,10 @@ def test_arms_learn_the_ttl_unless_it_is_withheld(study):
 
 def test_differences_pair_each_round_with_the_centralized_epoch_of_the_same_seed():
     def run(*values):
-        return {"curves": dict.fromkeys(federated.CURVES, values)}
+        return {"curves": dict.fromkeys(arms.CURVES, values)}
 
-    arm = federated.Arm("main", "FedAvg", SHORT, published="federated")
-    row = federated._differences(arm, [run(0.5, 1.0)], [run(0.8, 0.9), run(0, 0)])
+    arm = arms.Arm("main", "FedAvg", SHORT, published="federated")
+    row = _differences(arm, [run(0.5, 1.0)], [run(0.8, 0.9), run(0, 0)])
     assert (row["mad_tpr"], row["msd_tpr"]) == pytest.approx((0.2, 0.05))
     assert row["published_msd"] == 0.0082001
 
@@ -90,7 +93,7 @@ def test_differences_pair_each_round_with_the_centralized_epoch_of_the_same_seed
 @given(st.lists(st.tuples(st.booleans(), st.integers(-3, 3)), max_size=40))
 def test_measures_agree_with_their_definitions(pairs):
     labels, scores = map(np.array, zip((True, 1), (False, 1), *pairs, strict=True))
-    measured = federated._measures(labels, scores)
+    measured = arms.measures(labels, scores)
     assert measured["roc_auc"] == pytest.approx(reference.roc_auc_score(labels, scores))
     assert measured["f1"] == pytest.approx(reference.f1_score(labels, scores > 0))
     assert (measured["tpr"], measured["fpr"]) == ((scores[labels] > 0).mean(), (scores[~labels] > 0).mean())

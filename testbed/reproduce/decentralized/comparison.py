@@ -6,17 +6,18 @@ from itertools import pairwise
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import auc, roc_curve
 
 from detector.interface import Course, Episode, score_episode
 from detector.learner import Learner
 from detector.settings import LearnerOptions
 from testbed import scoring
+from testbed.measures import decisions, roc_auc
 from testbed.reproduce.decentralized.windows import WINDOW_S, cut
 from testbed.truth import Truth
 
 CUTS = (0.4, 0.6, 0.8, 1.0)  # each stretch between two is scored by a model of all that precedes it
 FITTED = 0.75  # of what precedes; the rest sets the threshold
+MEASURES = ("precision", "recall", "accuracy", "f1", "balanced_accuracy", "fpr")
 _DRAWS = 2000
 _NO_BUDGET = 0.0  # so that `calibrate` takes the threshold of best F1, which is what the study compares
 
@@ -66,20 +67,7 @@ def _calibrated(scores: np.ndarray, validation: Episode) -> np.ndarray:
 
 
 def measures(scores: np.ndarray, label: np.ndarray) -> dict[str, float | None]:
-    """Pooled over all the cells given. What is undefined is None."""
-    alerts, attacked = scores.ravel() > 0, label.ravel() > 0
-    hits, raised, attacks = int((alerts & attacked).sum()), int(alerts.sum()), int(attacked.sum())
-    benign, false = attacked.size - attacks, raised - hits
-    ratios = {
-        "precision": (hits, raised),
-        "recall": (hits, attacks),
-        "accuracy": (hits + benign - false, attacked.size),
-        "f1": (2 * hits, raised + attacks),
-        "balanced_accuracy": (hits * benign + (benign - false) * attacks, 2 * attacks * benign),
-        "fpr": (false, benign),
-    }
-    area = float(auc(*roc_curve(attacked, scores.ravel())[:2])) if attacks and benign else None
-    return {name: above / below if below else None for name, (above, below) in ratios.items()} | {"roc_auc": area}
+    return decisions(scores > 0, label > 0, MEASURES) | {"roc_auc": roc_auc(scores, label > 0)}
 
 
 def mean_f1(alerts: np.ndarray, label: np.ndarray) -> float:

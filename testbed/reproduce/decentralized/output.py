@@ -1,18 +1,10 @@
 """The study's metrics as files, as sentences, and on the terminal."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
-from testbed.reproduce.artefacts import Panel, write_figure, write_table
+from testbed.reproduce.artefacts import Panel, Row, shown, terminal, write_figure, write_results
 from testbed.reproduce.decentralized.arms import ARMS, EPISODES
-
-Row = dict[str, Any]
 
 TABLES = {
     "recorded": "Recorded victims: the last 20%, attacked hosts",
@@ -47,11 +39,9 @@ def verdict(test: str, row: Row) -> str:
 
 
 def write(metrics: Row, out: Path) -> None:
-    (out / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False), encoding="utf-8")
     tables, note = metrics["tables"], metrics["data_note"]
-    for name, rows in (tables | {"files": metrics["files"]}).items():
-        marked = [row | {"data": metrics["data"]} for row in rows]
-        write_table(out, name, f"{TABLES.get(name, 'The files')}. {note}", marked)
+    captioned = {name: (TABLES[name], rows) for name, rows in tables.items()}
+    write_results(out, metrics, captioned | {"files": ("The files", metrics["files"])})
     places = {row["host"]: place for place, row in enumerate(tables["attacks"], 1)}
     hosts = f"Attacked host, from {tables['attacks'][0]['host']} to {tables['attacks'][-1]['host']}"
     counts = {"Here": (list(places.values()), [row["attack_windows"] for row in tables["attacks"]])}
@@ -78,14 +68,10 @@ def _panels(x_label: str, rows: Sequence[Row]) -> list[Panel]:
 
 
 def show(metrics: Row) -> None:
-    console = Console(width=80, markup=False, highlight=False, emoji=False)
+    console = terminal()
 
     def table(name: str, columns: dict[str, str]) -> None:
-        heads = [Column(head, justify="right" if place else "left") for place, head in enumerate(columns.values())]
-        shown = Table(*heads, title=TABLES[name], box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for row in metrics["tables"][name]:
-            shown.add_row(*(_cell(row[key]) for key in columns))
-        console.print(shown)
+        console.print(shown(TABLES[name], metrics["tables"][name], columns))
 
     console.print(metrics["data_note"], style="bold")
     for file in metrics["files"]:
@@ -97,9 +83,3 @@ def show(metrics: Row) -> None:
     table("busy", columns)
     console.print(f"Means over {metrics['seeds']} seeds; rules and boosting have no randomness.")
     console.print(metrics["measures_note"], "", *metrics["summary"], sep="\n")
-
-
-def _cell(value: str | float | None) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"

@@ -13,9 +13,9 @@ from detector.interface import Episode
 from detector.settings import LearnerOptions
 from notation import InputError
 from testbed.models import Progress, use_one_thread
+from testbed.reproduce.artefacts import Row
 from testbed.reproduce.decentralized import arms, comparison, output, windows
 from testbed.reproduce.decentralized.comparison import measures
-from testbed.reproduce.decentralized.output import Row
 
 # For each method and episode (None if it has none), the (H, T) scores of each seed, up to the last window.
 Scores = dict[tuple[str, int | None], list[np.ndarray]]

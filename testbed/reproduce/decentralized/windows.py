@@ -1,6 +1,5 @@
 """Raw UNSW-NB15 files: identified by hash, and summarised for each destination address and window."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ import polars as pl
 
 from detector.interface import Episode
 from notation import InputError
+from testbed import recording
 from traffic.readers import unsw_columns
 
 SHA256 = {
@@ -54,8 +54,7 @@ def read(paths: Sequence[Path]) -> tuple[pl.DataFrame, list[dict[str, Any]]]:
     parts, files = [], list[dict[str, Any]]()
     for path in paths:  # one at a time, since all 49 columns of them all would take gigabytes
         part = unsw_columns([path]).select("dstip", "dsport", "proto", "ltime", "label", *_AMOUNTS)
-        with path.open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        sha256 = recording.sha256(path)
         if twin := next((file["file"] for file in files if file["sha256"] == sha256), None):
             raise InputError(f"{path}: the same bytes as {twin}; give each file once")
         if part.select(pl.any_horizontal(pl.col(_AMOUNTS) < 0).any()).item():

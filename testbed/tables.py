@@ -1,0 +1,43 @@
+"""Tables for a paper, as CSV and LaTeX. Text is only ever text: it is never run as a formula, or read as markup."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+Cell = str | float | None
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"[": "{[}", "*": "{*}"}  # at the start of a row, these would be options of the line break
+    | dict.fromkeys(range(32), " ")
+)
+
+
+def write_table(out: Path, name: str, caption: str, rows: Sequence[Mapping[str, Cell]]) -> None:
+    """Write NAME.csv at full precision and NAME.tex to four figures. None, or a missing key, is blank."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    cells: list[Sequence[Cell]] = [columns, *([row.get(column) for column in columns] for row in rows)]
+    with (out / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(map(_csv, row) for row in cells)
+    align = "".join("l" if any(isinstance(row.get(c), str) for row in rows) else "r" for c in columns)
+    head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(caption)}}}"]
+    lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{% needs graphicx"]
+    lines += [rf"\begin{{tabular}}{{{align}}}", r"\hline", head, r"\hline", *body, r"\hline"]
+    lines += [r"\end{tabular}}", r"\end{table}", ""]
+    (out / f"{name}.tex").write_text("\n".join(lines), encoding="utf-8")
+
+
+def _csv(cell: Cell) -> Cell:
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula else cell
+
+
+def _latex(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return cell.translate(_LATEX)
+    if cell is None:
+        return "--"
+    return f"{cell:.4g}" if isinstance(cell, float) and abs(cell) < 1e3 else f"{cell:,.0f}"
