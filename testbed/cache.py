@@ -36,10 +36,14 @@ def digest(*parts: Any) -> str:
 
 
 @cache
+def sources(*patterns: str) -> str:
+    return digest([path.read_text("utf-8") for pattern in patterns for path in sorted(_ROOT.glob(pattern))])
+
+
+@cache
 def code(*patterns: str) -> str:
     """A hash of those source files, and of the versions of the libraries whose objects are stored."""
-    sources = [path.read_text("utf-8") for pattern in patterns for path in sorted(_ROOT.glob(pattern))]
-    return digest(sources, [version(name) for name in ("numpy", "torch", "torch-geometric", "scikit-learn")])
+    return digest(sources(*patterns), [version(name) for name in ("numpy", "torch", "torch-geometric", "scikit-learn")])
 
 
 def remember(key: str, make: Callable[[], _T]) -> _T:

@@ -121,6 +121,10 @@ def load(path: Path, children: tuple[Path, ...] = ()) -> Document:
     return Document(_merge(parent.data, data), parent.places | own.places)
 
 
+def dump(data: dict[str, Any]) -> str:
+    return yaml.safe_dump(data, sort_keys=False)
+
+
 def _merge(old: Any, new: Any) -> Any:
     if not isinstance(new, dict):
         return new

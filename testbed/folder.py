@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,9 +12,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from notation import InputError
+from notation import InputError, RunError
 
 _PARTIAL, _LOCK = ".partial", ".lock"
+_TRIAL_BYTES = 1 << 20
 
 
 @contextmanager
@@ -57,7 +59,24 @@ def claim(out: Path | None, name: str, resumes: str | None = None) -> Iterator[P
         found = {entry.name for entry in folder.iterdir()} - {_PARTIAL, _LOCK}
         if found and resumes not in found:
             raise InputError(f"{folder}: not empty, and results are never overwritten; choose another --out")
-        yield folder
+        with saving(folder):
+            yield folder
+
+
+@contextmanager
+def saving(folder: Path) -> Iterator[None]:
+    """Says so if a failure came of a full disk, for which Polars and Matplotlib raise all manner of errors."""
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception:
+        try:
+            with tempfile.TemporaryFile(dir=folder) as trial:
+                trial.write(bytes(_TRIAL_BYTES))
+        except OSError as error:
+            raise RunError(f"{folder}: cannot save ({error.strerror}); make room, or choose another --out") from None
+        raise
 
 
 def remove_if_empty(folder: Path) -> None:
@@ -70,9 +89,10 @@ def publishing(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files move into `folder` if all goes well, metrics.json last."""
     partial = folder / _PARTIAL
     shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
     try:
-        yield partial
+        with saving(folder):  # before the scratch folder's room is given back
+            partial.mkdir()
+            yield partial
         hand_over(*partial.rglob("*"))
         for path in sorted(partial.iterdir(), key=lambda path: path.name == "metrics.json"):
             if path.is_dir():

@@ -6,6 +6,7 @@ A crash fails only the cell that it befalls. A process ends when its input close
 import os
 import pickle
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,13 +17,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from notation import InputError, RunError
 from testbed.document import Document
+from testbed.folder import saving
 from testbed.processes import python_environment
 from testbed.scenario import Engine, validate
-from testbed.site import open_site
+from testbed.site import Site, open_site
 from testbed.view import View
 
 
@@ -37,14 +39,25 @@ class Cell:
 
     def run(self, view: View) -> str | None:
         """In this process. Returns why it failed, if it did."""
-        from testbed.run import run_site
-
         try:
             with self.written.locating():
-                run_site(open_site(self.written), self.engine, self.folder, view)
+                run_here(open_site(self.written), self.engine, self.folder, view)
         except (InputError, RunError, OSError) as error:
             return str(error)
         return None
+
+
+def run_here(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
+    from testbed.run import run_site  # slow to import, so only once the input is known to be good
+
+    try:
+        with saving(folder):
+            return run_site(site, engine, folder, view)
+    except BaseException:  # the report comes last, and is written in place
+        (folder / "report.html").unlink(missing_ok=True)
+        for part in ("figures", "tables"):
+            shutil.rmtree(folder / part, ignore_errors=True)
+        raise
 
 
 Ending = tuple[Cell, str | None]  # and why it failed, if it did

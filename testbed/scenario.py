@@ -1,10 +1,10 @@
 """The scenario as checked settings, and the cells of its sweep."""
 
-import copy
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -21,6 +21,7 @@ from traffic.settings import Replay, Stream
 
 Engine = Literal["emulate", "simulate"]
 MAX_CELLS = 10_000
+TRAINING_SCENARIO = ("detectors", "training", "scenario")
 _Model = TypeVar("_Model", bound=BaseModel)
 _TAGS = ("<stream>", "<replay>")
 
@@ -108,7 +109,7 @@ def validate(written: Document) -> Scenario:
 
 def _validate(written: Document, model: type[_Model]) -> _Model:
     try:
-        return model.model_validate(_with_paths(written, (), copy.deepcopy(written.data)))
+        return model.model_validate(with_paths(written, partial(locate, written)).data)
     except ValidationError as invalid:
         # A misspelt key also makes the right one missing; the misspelling is the news.
         errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -132,29 +133,38 @@ def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
     return result
 
 
-def _with_paths(written: Document, key: Key, value: Any) -> Any:
-    """Paths are relative to the file in which they were written."""
-    if isinstance(value, dict):
-        return {name: _with_paths(written, (*key, name), item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_with_paths(written, (*key, str(number)), item) for number, item in enumerate(value)]
-    dotted = ".".join(key)
-    if not isinstance(value, str):
-        return value
-    if dotted == "detectors.training.scenario":
+def with_paths(written: Document, change: Callable[[Key, str], str]) -> Document:
+    """A copy in which each file that is named has passed through `change`."""
+
+    def walk(key: Key, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: walk((*key, name), item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [walk((*key, str(number)), item) for number, item in enumerate(value)]
+        if not isinstance(value, str):
+            return value
+        dotted = ".".join(key)
+        if re.fullmatch(r"detectors\.run(\.\d+)?(\.use)?", dotted) and ".py:" in value:
+            file, _, name = value.rpartition(":")
+            return f"{change(key, file)}:{name}"
+        data = re.fullmatch(r"detectors\.run(\.\d+)?\.data(\.\d+)?", dotted) and _use(written, key) == "federated"
+        is_file = data or key == TRAINING_SCENARIO or re.fullmatch(r"traffic\.[^.]+\.file(\.\d+)?", dotted)
+        return change(key, value) if is_file else value
+
+    return Document(walk((), written.data), written.places)
+
+
+def locate(written: Document, key: Key, file: str) -> str:
+    """The absolute path. Paths are relative to the file in which they were written."""
+    if key == TRAINING_SCENARIO:
         try:
-            return str(document.find(Path(value), written.place(key).folder).resolve())
+            return str(document.find(Path(file), written.place(key).folder).resolve())
         except InputError as error:
             raise written.error(key, str(error)) from None
-    plugin = re.fullmatch(r"detectors\.run(\.\d+)?(\.use)?", dotted) and ".py:" in value
-    partition = re.fullmatch(r"detectors\.run(\.\d+)?\.data(\.\d+)?", dotted) and _use(written, key) == "federated"
-    if plugin or partition or re.fullmatch(r"traffic\.[^.]+\.file(\.\d+)?", dotted):
-        file, colon, name = value.rpartition(":") if plugin else (value, "", "")
-        path = written.place(key).folder / Path(file).expanduser()
-        if not path.is_file():
-            raise written.error(key, f'no file "{path}"; paths are relative to the file that names them')
-        return f"{path.resolve()}{colon}{name}"
-    return value
+    path = written.place(key).folder / Path(file).expanduser()
+    if not path.is_file():
+        raise written.error(key, f'no file "{path}"; paths are relative to the file that names them')
+    return str(path.resolve())
 
 
 def _use(written: Document, key: Key) -> Any:

@@ -2,18 +2,19 @@
 
 import json
 import os
+import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from notation import InputError
+from notation import InputError, RunError
 from testbed import cache
 from testbed.document import Document
 from testbed.federation import sweep_notes
 from testbed.folder import claim, hand_over, publishing, remove_if_empty, write_json
-from testbed.pool import Cell, Ending, run_together
+from testbed.pool import Cell, Ending, run_here, run_together
 from testbed.scenario import Engine, cells, validate
 from testbed.site import open_site
 from testbed.view import View
@@ -23,20 +24,40 @@ _NOT_LEARNT = {"name", "seed", "duration", "slowdown", "gossip", "faults"}  # ke
 
 
 def run_document(
-    written: Document, engine: Engine, out: Path | None, view: View, jobs: int | None = None
+    written: Document,
+    engine: Engine,
+    out: Path | None,
+    view: View,
+    jobs: int | None = None,
+    scheduler: str | None = None,
 ) -> tuple[Path, dict[str, Any]]:
     """The folder of the results, and what its metrics.json holds."""
     if validate(written).sweep:
-        return _run_sweep(written, engine, out, view, jobs)
+        return _run_sweep(written, engine, out, view, jobs, scheduler)
     site = open_site(written)
     with claim(out, site.scenario.name) as folder, written.locating():
-        from testbed.run import run_site  # slow to import, so only once the input is known to be good
+        if scheduler:
+            [(_, failure)] = _run_cells([Cell(written, engine, folder)], view, jobs, scheduler)
+            if failure:
+                raise RunError(failure)
+            return folder, json.loads((folder / "metrics.json").read_bytes())
+        return folder, run_here(site, engine, folder, view)
 
-        return folder, run_site(site, engine, folder, view)
+
+def read_sweep(folder: Path) -> dict[str, Any]:
+    """What its metrics.json holds; nothing if the folder is not a sweep's."""
+    if not (folder / _IDENTITY).exists():
+        return {}
+    try:
+        return json.loads((folder / "metrics.json").read_bytes())
+    except (OSError, ValueError):
+        raise InputError(
+            f"{folder}: this sweep is not finished; repeat its command with this folder as --out"
+        ) from None
 
 
 def _run_sweep(
-    written: Document, engine: Engine, out: Path | None, view: View, jobs: int | None
+    written: Document, engine: Engine, out: Path | None, view: View, jobs: int | None, scheduler: str | None
 ) -> tuple[Path, dict[str, Any]]:
     scenario, swept = validate(written), cells(written)
     identities = []
@@ -47,7 +68,7 @@ def _run_sweep(
             Path(c.use.rpartition(":")[0]).read_bytes().hex() for c in site.scenario.detectors.run if not c.entry
         ]
         identities.append(cache.digest(site.scenario.plain(), plugins))
-        if engine == "emulate" and number == 0:
+        if engine == "emulate" and number == 0 and not scheduler:
             from testbed.doctor import require_emulation
 
             require_emulation(site)
@@ -61,14 +82,15 @@ def _run_sweep(
             raise InputError(f"{folder}: holds another sweep, or this one before a change; choose another --out")
         folders = [folder / "cells" / f"{number + 1:04}" for number in range(len(swept))]
         left = [Cell(cell, engine, at) for (_, cell), at in zip(swept, folders, strict=True) if not _is_done(at)]
-        view.say(f"{len(left)} of {len(swept)} cells to run. If stopped, repeat the command with --out {folder}")
+        resume = shlex.join(["--out", str(folder)])
+        view.say(f"{len(left)} of {len(swept)} cells to run. If stopped, repeat the command with {resume}")
         for todo in left:
             shutil.rmtree(todo.folder, ignore_errors=True)  # what a kill left
             todo.folder.mkdir(parents=True)
             hand_over(todo.folder.parent, todo.folder)
         failures = {}
         view.progress("Running the cells", 0)
-        for ended, failure in _run_in_turn(left, view) if engine == "emulate" else run_together(_ordered(left), jobs):
+        for ended, failure in _run_cells(left, view, jobs, scheduler) if left else ():
             failures[ended.folder] = failure
             remove_if_empty(ended.folder)
             view.progress("Running the cells", len(failures) / len(left))
@@ -90,6 +112,14 @@ def _run_sweep(
 
 def _is_done(folder: Path) -> bool:
     return (folder / "metrics.json").exists()
+
+
+def _run_cells(left: Sequence[Cell], view: View, jobs: int | None, scheduler: str | None) -> Iterator[Ending]:
+    if scheduler:
+        from testbed.cluster import run_on_cluster
+
+        return run_on_cluster(_ordered(left), scheduler, view)
+    return _run_in_turn(left, view) if left[0].engine == "emulate" else run_together(_ordered(left), jobs)
 
 
 def _ordered(left: Sequence[Cell]) -> list[Cell]:

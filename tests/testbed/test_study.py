@@ -1,8 +1,11 @@
 import json
+import re
+import shlex
 import subprocess
 import time
 
 import numpy as np
+import psutil
 import pytest
 from scipy import stats
 
@@ -34,25 +37,36 @@ def test_a_killed_sweep_resumes_and_gives_paired_verdicts(testbed, small, tmp_pa
         if done := list(tmp_path.glob("cells/*/metrics.json")):
             break
         time.sleep(0.05)
+    children = psutil.Process(first.pid).children()
     first.kill()
     first.wait()
+    assert children and psutil.wait_procs(children, 20)[1] == []
+    (done[0].parent / "report.html").unlink(missing_ok=True)
+    (tmp_path / "cells/0004/windows.parquet").write_bytes(b"half")  # as a kill between two renames would leave
     written = done[0].stat().st_mtime_ns
     assert not (tmp_path / "metrics.json").exists()
 
     assert "better" in testbed(*arguments, **settings)
     assert done[0].stat().st_mtime_ns == written
+    assert len([*tmp_path.glob("cells/*/report.html")]) == 4
     [group] = json.loads((tmp_path / "metrics.json").read_text())["groups"]
     assert (group["runs"], group["detectors"]["cusum"]["attacks"]) == (4, 16)
     assert [d["verdict"] for d in group["detectors"].values()] == ["better", "baseline", "inconclusive"]
     assert "holds another sweep" in testbed(*arguments, status=2, **settings | {"duration": "5m"})
 
 
-def test_a_failed_cell_stays_listed(testbed, small, tmp_path):
-    (tmp_path / "mine.py").write_text("class Mine:\n    def score(self, window, peers):\n        raise OSError('no')\n")
-    sweep = f"{{detectors.run: [[always], [{tmp_path}/mine.py:Mine]]}}"
+def test_a_cell_that_fails_or_crashes_stays_listed_and_harms_no_other(testbed, small, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "class Mine:\n    def score(self, window, peers):\n        raise OSError('no')\n"
+        "class Crash(Mine):\n    def __init__(self):\n        print('bye', flush=True); __import__('os')._exit(9)\n"
+    )
+    sweep = f"{{detectors.run: [[{tmp_path}/mine.py:Crash], [always], [{tmp_path}/mine.py:Mine]]}}"
     settings = {"sweep": sweep, "detectors__false_alerts": "120/h"}
-    said = testbed("run", small, "--engine", "simulate", "--out", tmp_path / "out", status=1, **settings)
-    cells = json.loads((tmp_path / "out/metrics.json").read_text())["cells"]
-    assert [cell["status"] for cell in cells] == ["valid", "failed"]
-    assert "mine.py:3: Mine raised OSError" in cells[1]["reasons"][0]
-    assert "FAILED cells/0002" in said
+    out = tmp_path / "a b; $(id)"
+    said = testbed("run", small, "--engine", "simulate", "--out", out, "--jobs", 1, status=1, **settings)
+    cells = json.loads((out / "metrics.json").read_text())["cells"]
+    assert [cell["status"] for cell in cells] == ["failed", "valid", "failed"]
+    assert cells[0]["reasons"] == ["its process ended with status 9: bye"]
+    assert "mine.py:3: Mine raised OSError" in cells[2]["reasons"][0]
+    assert "FAILED cells/0003" in said
+    assert shlex.split(re.search("repeat the command with (.*)", said)[1]) == ["--out", str(out)]

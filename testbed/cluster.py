@@ -1,0 +1,119 @@
+"""Cells on a Dask cluster. Each worker runs them in a `Pool`, as this machine would, and sends the results back."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from notation import InputError, RunError
+from testbed import cache
+from testbed.document import Document, dump
+from testbed.folder import publishing
+from testbed.parcel import Parcel, moved, pack
+from testbed.pool import Cell, Ending, Pool
+from testbed.scenario import with_paths
+from testbed.view import View
+
+try:
+    import dask.config
+    from distributed import Client, KilledWorker, Worker, WorkerPlugin, as_completed, get_worker
+except ImportError:
+    raise RunError("--scheduler needs Dask; install it with: pip install distributed") from None
+
+_CODE = tuple(f"{package}/**/*.py" for package in ("notation", "topology", "traffic", "detector", "testbed"))
+_EMULATION = {"testbed-emulation": 1}  # a resource, of which each worker has one
+_CONNECT_S = 10
+_SAME_RELEASE = "the scheduler and every worker need the same testbed as this machine"
+_pool = Pool()  # a worker's, whose processes end with it
+
+
+class _OneEmulation(WorkerPlugin):
+    """Reaches workers that join later too."""
+
+    name, idempotent = "testbed-emulation", True
+
+    async def setup(self, worker: Worker) -> None:
+        await worker.set_resources(**_EMULATION)
+
+
+def run_on_cluster(cells: Sequence[Cell], address: str, view: View) -> Iterator[Ending]:
+    """Each cell's files are in its folder by the time that it is yielded."""
+    parcel, documents = pack(cell.written for cell in cells)
+    with _connected(address) as client:
+        view.say(f"Workers at {address}: {len(client.nthreads()) or 'none yet; waiting for one'}")
+        with _explained(address):
+            client.register_plugin(_OneEmulation())
+        # The result of a task, unlike scattered data, outlives the workers that hold it.
+        sent = client.submit(_hold, parcel, pure=False)
+        running = {
+            client.submit(
+                _visit,
+                replace(cell, written=written),
+                sent,
+                cache.sources(*_CODE),
+                pure=False,
+                priority=-place,
+                resources=_EMULATION if cell.engine == "emulate" else None,
+            ): cell
+            for place, (cell, written) in enumerate(zip(cells, documents, strict=True))
+        }
+        for future in as_completed(running, loop=client.loop):
+            with _explained(address):
+                try:
+                    failure, files = future.result()
+                except KilledWorker:
+                    failure, files = "every worker that took it died; are they short of memory?", {}
+            cell = running.pop(future)
+            future.release()
+            with publishing(cell.folder) as partial:
+                for name, content in files.items():
+                    (partial / name).parent.mkdir(parents=True, exist_ok=True)
+                    (partial / name).write_bytes(content)
+            yield cell, failure
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Client]:
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):  # the parcel has its own limit
+        try:
+            client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+        except ValueError:
+            raise InputError(f'--scheduler "{address}": not an address; write it as tcp://HOST:8786') from None
+        except (OSError, TypeError) as error:
+            raise RunError(f"cannot reach a scheduler at {address} ({error}); start one: dask scheduler") from None
+        with client:
+            yield client
+
+
+@contextmanager
+def _explained(address: str) -> Iterator[None]:
+    try:
+        yield
+    except RunError:
+        raise
+    except Exception as error:
+        problem = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        raise RunError(f"the cluster at {address} failed ({problem}); it must stay up, and {_SAME_RELEASE}") from None
+
+
+def _hold(parcel: Parcel) -> Parcel:
+    return parcel
+
+
+def _visit(cell: Cell, parcel: Parcel, code: str) -> tuple[str | None, dict[str, bytes]]:
+    """On a worker: why the cell failed, if it did, and its files by name. Both speak of the sender's paths."""
+    worker = get_worker()
+    if code != cache.sources(*_CODE):
+        raise RunError(f"worker {worker.address} has other code; {_SAME_RELEASE}, and a restart after a change")
+    root = parcel.unpack(Path(worker.local_directory))
+    with tempfile.TemporaryDirectory(dir=worker.local_directory) as scratch:
+        failure = _pool.run(replace(cell, written=moved(cell.written, root), folder=Path(scratch)))
+        if failure:
+            return failure.replace(str(root), ""), {}
+        files = {p.relative_to(scratch).as_posix(): p.read_bytes() for p in Path(scratch).rglob("*") if p.is_file()}
+    saved = Document(yaml.safe_load(files["scenario.yaml"]))
+    files["scenario.yaml"] = dump(with_paths(saved, lambda _, file: file.removeprefix(str(root))).data).encode()
+    return None, files | {name: files[name].replace(bytes(root), b"") for name in ("metrics.json", "report.html")}

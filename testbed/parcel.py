@@ -1,0 +1,87 @@
+"""The files that scenarios name, packed for a machine that may not have them.
+
+There each keeps its whole path below one root, so that taking the root away gives back the sender's paths.
+"""
+
+import json
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from notation import RunError
+from testbed import cache
+from testbed.document import Document, Key
+from testbed.folder import locked
+from testbed.scenario import TRAINING_SCENARIO, locate, open_scenario, with_paths
+
+MOST_BYTES = 256 << 20  # in all; the files past this must be on the other machine already
+
+
+@dataclass
+class Parcel:
+    hashes: dict[str, str] = field(default_factory=dict)  # of plug-ins and data, by path
+    contents: dict[str, bytes] = field(default_factory=dict)  # of those that travel
+    scenarios: dict[str, dict[str, Any]] = field(default_factory=dict)  # for training, with `extends` followed
+
+    def unpack(self, folder: Path) -> Path:
+        """Once for each folder. Returns the root."""
+        root = folder.resolve() / cache.digest(self.hashes, self.scenarios)
+        with locked(root.with_suffix(".lock"), wait=True):
+            if not (done := root.with_suffix(".done")).exists():
+                shutil.rmtree(root, ignore_errors=True)
+                for file in [*self.hashes, *self.scenarios]:
+                    self._place(file, root)
+                done.touch()
+        return root
+
+    def _place(self, file: str, root: Path) -> None:
+        path = Path(f"{root}{file}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if file in self.scenarios:
+            path.write_text(json.dumps(moved(Document(self.scenarios[file]), root).data, ensure_ascii=False), "utf-8")
+        elif _hash(file) == self.hashes[file]:
+            path.symlink_to(file)  # so that a plug-in finds what lies beside it
+        elif file in self.contents:
+            path.write_bytes(self.contents[file])
+        else:
+            problem = f"the sweep's files are over the {MOST_BYTES >> 20} MiB that can be sent"
+            raise RunError(f"{file}: {problem}, and a worker lacks this one; copy it to that path on every worker")
+
+
+def pack(documents: Iterable[Document]) -> tuple[Parcel, list[Document]]:
+    """Also gives the documents with absolute paths, ready to be `moved`."""
+    parcel = Parcel()
+
+    def absolute(written: Document) -> Document:
+        def note(key: Key, file: str) -> str:
+            file = locate(written, key, file)
+            if key == TRAINING_SCENARIO and file not in parcel.scenarios:
+                parcel.scenarios[file] = {}  # it may name itself
+                parcel.scenarios[file] = absolute(open_scenario(Path(file))).data
+            elif key != TRAINING_SCENARIO and file not in parcel.hashes:
+                parcel.hashes[file] = _hash(file)
+            return file
+
+        return with_paths(written, note)
+
+    packed, room = [*map(absolute, documents)], MOST_BYTES
+    for size, file in sorted((Path(file).stat().st_size, file) for file in parcel.hashes):
+        if (room := room - size) >= 0:
+            parcel.contents[file] = Path(file).read_bytes()
+    return parcel, packed
+
+
+def moved(written: Document, root: Path) -> Document:
+    return with_paths(written, lambda _, file: f"{root}{file}")
+
+
+def _hash(file: str) -> str:
+    """Empty if it cannot be read."""
+    from testbed.recording import sha256  # slow to import
+
+    try:
+        return sha256(Path(file))
+    except OSError:
+        return ""
