@@ -57,7 +57,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return "choose from " + ", ".join(known[:16]) + (", ..." if len(known) > 16 else "")
 
 
-_QUANTITY = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S.*?)\s*"
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_QUANTITY = rf"\s*({_NUMBER})\s*(\S.*?)\s*"
 
 
 def _quantity(what: str, units: dict[str, float], example: str) -> list[Any]:
@@ -76,7 +77,9 @@ def _quantity(what: str, units: dict[str, float], example: str) -> list[Any]:
         base = min(units, key=lambda unit: abs(math.log(units[unit])))
         return min(exact, key=len, default=f"{value / units[base]!r}{base}")
 
-    schema = {"type": "string", "pattern": f"^{_QUANTITY}$", "examples": [example]}
+    # JSON Schema's patterns have no flag for letter case.
+    spelt = "|".join(" *".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in unit) for unit in units)
+    schema = {"type": "string", "pattern": rf"^\s*{_NUMBER}\s*({spelt})\s*$", "examples": [example]}
     return [BeforeValidator(read), PlainSerializer(write, when_used="json"), WithJsonSchema(schema)]
 
 

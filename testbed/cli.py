@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 import typer
 
+import testbed
 from notation import InputError, RunError
 
 app = typer.Typer(
@@ -40,24 +41,21 @@ def run(
     jobs: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Simulated cells at a time. By default one for each core.")
     ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask cluster.")
+    ] = None,
 ) -> None:
     """Run a scenario, or every cell of its sweep.
 
     \b
     sudo testbed run dos --set attacks.flood.rate=20/s
     testbed run behind-nat --engine simulate --set duration=2h
+    testbed run dos --engine simulate --set 'sweep.seed=[1, 2, 3]'
+    testbed run studies/families --engine simulate --scheduler tcp://head:8786
     """
-    from testbed.closing import show_run, show_study
-    from testbed.scenario import open_scenario
-    from testbed.study import run_document
-    from testbed.view import console, watching
-
-    written = open_scenario(scenario, changes or (), data or ())
-    with watching() as view:
-        folder, metrics = run_document(written, engine, out, view, jobs)
-    (show_study if "cells" in metrics else show_run)(metrics)
-    console.print(f"Results: {folder}", soft_wrap=True)
-    raise typer.Exit(not metrics["valid"])
+    results = testbed.load(scenario, *changes or (), data=data or ()).run(engine, out, jobs=jobs, scheduler=scheduler)
+    results.show()
+    raise typer.Exit(not results.valid)
 
 
 @app.command()
@@ -66,10 +64,21 @@ def check(scenario: ScenarioPath, changes: Changes = None, data: Data = None) ->
 
     testbed check my.yaml --set duration=10h
     """
-    from testbed.estimate import show_estimates
-    from testbed.scenario import open_scenario
+    testbed.load(scenario, *changes or (), data=data or ()).check()
 
-    show_estimates(open_scenario(scenario, changes or (), data or ()))
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of scenarios, for editors.
+
+    \b
+    testbed schema > scenario.schema.json
+    Then start a scenario with this line:
+    # yaml-language-server: $schema=scenario.schema.json
+    """
+    from testbed.schema import schema
+
+    print(json.dumps(schema(), indent=1))
 
 
 @app.command()

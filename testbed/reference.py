@@ -32,9 +32,13 @@ def _sections(model: type[BaseModel], title: str, seen: set[type[BaseModel]]) ->
     if model in seen:
         return
     seen.add(model)
-    fields, defaults = model.model_fields, _defaults(model)
+    fields = model.model_fields
+    shown = {
+        name: f"`{', '.join(value) if isinstance(value, list) else str(value).lower()}`"
+        for name, value in defaults(model).items()
+    }
     rows = [
-        f"| `{field.alias or name}` | {'required' if field.is_required() else defaults.get(name, '')} "
+        f"| `{field.alias or name}` | {'required' if field.is_required() else shown.get(name, '')} "
         f"| {' '.join((field.description or '').split())} |"
         for name, field in fields.items()
     ]
@@ -44,13 +48,10 @@ def _sections(model: type[BaseModel], title: str, seen: set[type[BaseModel]]) ->
             yield from _sections(inner, f"{inner.__name__} (under `{field.alias or name}`)", seen)
 
 
-def _defaults(model: type[BaseModel]) -> dict[str, str]:
+def defaults(model: type[BaseModel]) -> dict[str, Any]:
+    """By field, as a user would write them; only those worth showing."""
     plain: dict[str, Any] = model.model_construct().model_dump(mode="json", warnings=False)
-    return {
-        name: f"`{', '.join(value) if isinstance(value, list) else str(value).lower()}`"
-        for name, value in plain.items()
-        if value not in (None, []) and not isinstance(value, dict)
-    }
+    return {name: value for name, value in plain.items() if value not in (None, []) and not isinstance(value, dict)}
 
 
 if __name__ == "__main__":
