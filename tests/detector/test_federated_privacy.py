@@ -46,15 +46,21 @@ def test_the_independent_calculation_agrees_with_the_exact_gaussian_formula():
 def test_total_epsilon_matches_an_independent_calculation_of_the_noise_really_drawn(monkeypatch):
     drawn, gaussian = [], privacy._gaussian
     monkeypatch.setattr(privacy, "_gaussian", lambda like, sd: drawn.append(sd) or gaussian(like, sd))
-    client = Client(PRIVATE, np.ones((10, 16)), np.ones(10), seed=0, index=0)
+    client = Client(PRIVATE, np.ones((10, 144)), np.ones(10), seed=0, index=0)
     for number in range(PRIVATE.rounds):
-        client.update(number, initial_weights(PRIVATE, 16, 0))
+        client.update(number, initial_weights(PRIVATE, 144, 0))
     promise = client.guarantee
-    # Rows of 16 inputs are clipped to 1 for the centre. A gradient, clipped to 2, is a matrix and a bias.
-    assert drawn == [promise.noise] * 10 + [2 * promise.noise] * 2 * (promise.releases - 10)
+    # Rows of 144 inputs are clipped to 3 for the centre. A gradient, clipped to 2, is a matrix and a bias.
+    assert drawn == [3 * promise.noise] * 10 + [2 * promise.noise] * 2 * (promise.releases - 10)
     epsilon = independent_epsilon(promise.noise, 0.5, promise.releases, 1e-5)
     assert 0.98 < epsilon <= promise.epsilon <= 1
     assert "one record" in str(promise) and "total epsilon 0.99" in str(promise)
+
+
+def test_the_accountant_follows_the_delta_and_the_sample_rate_that_were_asked_for():
+    asked = Federation(rounds=1, local_epochs=1, privacy={"epsilon": 3, "delta": 1e-7, "sample_rate": "20%"})
+    promise = privacy.guarantee(asked)
+    assert 2.9 < independent_epsilon(promise.noise, 0.2, 2 * 5, 1e-7) <= promise.epsilon <= 3
 
 
 def one_step(features, labels, noise, hidden=()):
@@ -87,6 +93,12 @@ def test_one_record_moves_the_centre_by_at_most_the_clip():
     features[0] = 1e6
     centre = privacy.DpSgd(settings, settings.privacy, 1e-9, features).centre
     assert centre.norm().item() == pytest.approx(1 / 10, rel=1e-4)
+
+
+def test_the_centre_does_not_use_how_many_records_were_sampled(monkeypatch):
+    monkeypatch.setattr(privacy.DpSgd, "_batches", lambda _: iter([torch.arange(10)]))  # twice the expected number
+    centre = privacy.DpSgd(PRIVATE, PRIVATE.privacy, 1e-9, torch.full((10, 16), 0.1)).centre
+    assert centre.tolist() == pytest.approx([0.2] * 16)
 
 
 def test_records_are_sampled_at_the_accounted_rate():

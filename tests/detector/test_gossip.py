@@ -1,3 +1,5 @@
+import hmac
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -77,3 +79,27 @@ def test_dead_peers_are_routed_around(size, fanout, dead):
     down = dead & (1 << size) - 2
     copies = copies_delivered(size, fanout, down)
     assert all(copies[host] for host in places(~down & (1 << size) - 1))
+
+
+def test_no_earlier_datagram_can_be_replayed_and_each_sender_has_its_own_count():
+    sender, receiver = ends()
+    early, late = sender.pack(1, WANT, 5, 1), sender.pack(1, WANT, 6, 1)
+    assert receiver.unpack(early) and receiver.unpack(late) and not receiver.unpack(early)
+    assert receiver.unpack(Wire(KEY, 2, range(3), 2).pack(1, WANT, 5, 1))
+    restarted, _ = ends()
+    assert receiver.unpack(restarted.pack(1, WANT, 7, 1))
+
+
+def test_the_key_does_not_admit_outsiders_unknown_kinds_or_infinities():
+    sender, receiver = ends()
+    bad = [
+        Wire(KEY, 9, range(9, 12), 2).pack(1, SHARE, 5, 0b11, VALUES.tobytes()),
+        sender.pack(1, 99, 5, 1),
+        sender.pack(1, SHARE, 5, 0b11, (VALUES * np.inf).tobytes()),
+    ]
+    assert [receiver.unpack(data) for data in bad] == [None] * 3
+
+
+def test_a_datagram_ends_in_128_bits_of_hmac_over_all_the_rest():
+    data = ends()[0].pack(1, SHARE, 5, 0b101, VALUES.tobytes())
+    assert data[-16:] == hmac.digest(KEY, data[:-16], "sha256")[:16]

@@ -80,3 +80,34 @@ def test_too_little_quiet_time_falls_back_on_f1_and_says_so():
     truth = Truth(3, np.array([[0, 0, 1, 0, 1, 1]], np.int8), [])
     threshold, how = scoring.calibrate([np.array([[1.0, 2, 3, 4, 5, 6]])], [truth], 1 / 3600)
     assert (threshold, how.startswith("best validation F1")) == (2.5, True)
+
+
+def test_the_first_targeted_host_to_decide_sets_the_time_to_detect():
+    alerts, decided = np.zeros((3, 10), bool), np.arange(1, 11) * 3 + np.array([[0.1], [0.2], [0.3]])
+    alerts[1, 5] = alerts[2, 3] = True
+    truth = Truth(3, np.zeros((3, 10), np.int8), [Span("a", 4, 20, [1, 2])])
+    assert scoring.delays(alerts, decided, truth) == [(True, pytest.approx(12.3 - 4))]
+    assert scoring.delays(alerts, None, truth) == [(True, 12 - 4)]  # in calibration, at the window's end
+
+
+def test_misses_count_in_the_mean_and_never_cost_less_than_a_catch():
+    scores, decided = np.zeros((1, 10)), np.arange(1, 11)[None] * 3.0
+    scores[0, 1] = 1
+    truth = Truth(3, np.zeros((1, 10), np.int8), [Span("caught", 5, 9, [0]), Span("brief", 21, 21.5, [0])])
+    result = scoring.measure(scores, 0.5, decided, truth, ["x"], np.ones(1, bool))
+    assert (result["caught"], result["time_to_detect_s"]) == (1, (1 + 3) / 2)
+
+
+def test_pooled_figures_leave_out_unlabelled_windows_and_hosts_without_the_detector():
+    label = np.array([[1, 1, 0, 0, -1], [1, 1, 0, 0, 0]], np.int8)
+    scores = np.array([[3, 1, 2, 0, 9], [np.nan] * 5])  # 1 is the threshold itself, and no alert
+    result = scoring.measure(scores, 1, np.zeros((2, 5)), Truth(3, label, []), ["x", "y"], np.array([True, False]))
+    figures = [result[name] for name in ("precision", "recall", "f1", "fpr", "roc_auc", "pr_auc")]
+    assert figures == pytest.approx([0.5, 0.5, 0.5, 0.5, 0.75, (1 + 2 / 3) / 2])
+
+
+def test_neither_attacks_nor_unlabelled_windows_raise_the_threshold():
+    scores, label = np.random.default_rng(0).random((2, 2400)), np.zeros((2, 2400), np.int8)
+    scores[:, 1000:1400], label[0, 1000:1200], label[1, 1200:1400] = 5, 1, -1
+    threshold, _ = scoring.calibrate([scores], [Truth(3, label, [Span("a", 3000, 3599, [0])])], 4 / 3600)
+    assert 0.99 < threshold < 1
