@@ -1,6 +1,7 @@
 """Input past a limit is refused by the real command line, within 1 GiB of addresses."""
 
 import gzip
+import json
 import os
 import struct
 import subprocess
@@ -68,14 +69,39 @@ def test_file_past_a_limit_is_refused(testbed, tmp_path, limit):
     assert cause in refusal(testbed, "run", "replay", "--data", path)
 
 
-def test_log_one_row_past_the_limit_is_refused_before_it_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "MAX_FLOWS", 50_000)
-    monkeypatch.setattr(rows, "BLOCK", 1 << 16)
-    (path := tmp_path / "near.csv").write_text(HEADER + ROW * 50_000)
-    assert len(read([path]).flows) == 50_000
-    path.write_text(HEADER + ROW * 50_001)
-    with pytest.raises(InputError, match="more than 50,000 rows"):
+def events(count):
+    """Suricata's, of which every other one is a flow."""
+    flow = {"start": "2020-01-01T00:00:00.000000+0000", "end": "2020-01-01T00:00:01.000000+0000"}
+    flow |= dict.fromkeys(["pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient"], 1)
+    event = {"src_ip": "192.0.2.1", "dest_ip": "192.0.2.2", "proto": "UDP", "flow": flow}
+    return "".join(json.dumps(event | {"event_type": kind}) + "\n" for kind in ("flow", "alert")).encode() * count
+
+
+NEAR = {
+    "log": lambda count: (HEADER + ROW * count).encode(),
+    "gzipped log": lambda count: gzip.compress((HEADER + ROW * count).encode(), 0),
+    "event log": events,
+}
+
+
+@pytest.mark.parametrize("kind", NEAR)
+def test_log_one_row_past_the_limit_is_refused_before_it_is_read(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(source, "MAX_FLOWS", 30_000)
+    monkeypatch.setattr(rows, "BLOCK", 1 << 18)
+    (path := tmp_path / "near").write_bytes(NEAR[kind](30_000))
+    assert len(read([path]).flows) == 30_000
+    path.write_bytes(NEAR[kind](30_001))
+    with pytest.raises(InputError, match="more than 30,000 rows"):
         read([path])
+
+
+def test_capture_one_packet_past_the_limit_is_refused_before_any_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "MAX_PACKETS", 400_000)
+    monkeypatch.setattr(source, "MAX_RECORD", 1 << 16)
+    monkeypatch.delattr("traffic.readers.captures._planned")
+    (path := tmp_path / "near").write_bytes(gzip.compress(PCAP + PING * 400_001, 0))
+    with pytest.raises(InputError, match="more than 400,000 packets"):
+        read([path], packets=True)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -87,12 +88,17 @@ class _Decoder:
     def packets(self, path: Path) -> Iterator[np.ndarray]:
         with opened(path) as source:
             before, unsupported = self._count, self.skipped()["unsupported link type"]
+            counted = False
             for batch in self._batches(source):
                 self._count += len(batch)
                 check_limit(path, "addresses", limits.MAX_ADDRESSES, int(self._hosts[0, 0]))
                 if self._limited:
                     expected = source.scale(self._count - before)
                     check_limit(path, "packets to replay", limits.MAX_PACKETS, self._count, expected)
+                    if expected > limits.NEAR * limits.MAX_PACKETS and not counted:
+                        counted = True  # keeping that many would take gigabytes
+                        for count in accumulate(map(len, _Decoder().packets(path))):
+                            check_limit(path, "packets to replay", limits.MAX_PACKETS, before + count)
                 yield batch
         if self._count == before and self.skipped()["unsupported link type"] > unsupported:
             raise InputError(

@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import json
-import os
+import re
 from collections import Counter
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +50,7 @@ def blocks(path: Path, given: Format | None, every_column: bool) -> Iterator[Blo
 def _blocks(path: Path, given: Format | None, every_column: bool) -> Generator[Block, None, None]:
     with ExitStack() as stack:
         source = stack.enter_context(opened(path))
-        if source.stream.peek(4).startswith(parquet.MAGIC):
+        if counted := source.stream.peek(4).startswith(parquet.MAGIC):
             source = stack.enter_context(parquet.as_csv(source))
         head = source.stream.read(limits.MAX_RECORD)
         layout = recognise(path, head, given)
@@ -59,11 +59,8 @@ def _blocks(path: Path, given: Format | None, every_column: bool) -> Generator[B
         line = layout.skip + 1
         body = b"".join(head.splitlines(keepends=True)[layout.skip :])
         for text in _whole_lines(source, body or b"\n"):  # a header alone still yields its layout
-            if "event" not in layout.fields:  # most lines of an event log may be something else
-                seen = line if line > layout.skip + 1 else text.count(b"\n")
-                check_limit(path, "rows", limits.MAX_FLOWS, 0, expected := source.scale(seen))
-                if line == layout.skip + 1 and expected > 0.8 * limits.MAX_FLOWS and source.stream is source.stored:
-                    check_limit(path, "rows", limits.MAX_FLOWS, _count_lines(source) - layout.skip)
+            if line == layout.skip + 1 and not counted:
+                _check_rows(source, layout, text)
             if layout.separator == JSON:
                 block, count = _json(path, layout, text, line)
             else:
@@ -72,10 +69,21 @@ def _blocks(path: Path, given: Format | None, every_column: bool) -> Generator[B
             yield block
 
 
-def _count_lines(source: Source) -> int:
-    """For a file too near the limit for a guess: far faster than reading it, and in no memory."""
-    pieces = (os.pread(source.stored.fileno(), 1 << 20, at) for at in range(0, source.size, 1 << 20))
-    return sum(int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n"))) for piece in pieces)
+def _check_rows(source: Source, layout: Layout, first: bytes) -> None:
+    """Guess from the first block; if that is near the limit, count, which takes little time and no memory."""
+    expected = source.scale(_count_rows(layout, first))
+    check_limit(source.path, "rows", limits.MAX_FLOWS, 0, expected)
+    if expected > limits.NEAR * limits.MAX_FLOWS:
+        with opened(source.path) as again:
+            counts = (_count_rows(layout, text) for text in _whole_lines(again, b""))
+            for count in itertools.accumulate(counts):
+                check_limit(source.path, "rows", limits.MAX_FLOWS, count - layout.skip)
+
+
+def _count_rows(layout: Layout, text: bytes) -> int:
+    if event := layout.fields.get("event"):  # most lines of an event log may be something else
+        return len(re.findall(rb'"%s"\s*:\s*"flow"' % re.escape(event).encode(), text))
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
 def _whole_lines(source: Source, rest: bytes) -> Iterator[bytes]:

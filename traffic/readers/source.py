@@ -16,6 +16,7 @@ MAX_PACKETS = 50_000_000  # kept for replay; a capture's flows alone have no suc
 MAX_RECORD = 1 << 20  # bytes in a line or a frame
 MAX_EXPANSION = 300  # of a gzipped log
 MAX_PARQUET = 1 << 29  # bytes
+NEAR, FAR = 0.8, 1.25  # times a limit: a guess between the two is checked by counting
 LAST_TIME = 7_258_118_400  # Unix time of the year 2200
 
 PCAPNG = b"\n\r\r\n"
@@ -57,7 +58,7 @@ def opened(path: Path) -> Iterator[Source]:
 
 def check_limit(path: Path, what: str, limit: int, count: int, expected: int = 0) -> None:
     """`expected` is a guess from the file's first part, which spares the wait when it is well over."""
-    if count > limit or expected > 1.25 * limit:
+    if count > limit or expected > FAR * limit:
         amount = "more than" if count > limit else f"about {expected:,} {what}, and the limit is"
         raise InputError(f"{path}: the input holds {amount} {limit:,} {what}; cut it to a shorter time range")
 
