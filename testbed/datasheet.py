@@ -6,13 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from testbed.recording import StoredRun, sha256
+from traffic.readers.formats import FORMATS
 
-# A format names a tool, and only these name a data set.
-_CREDITS = {
-    "unsw-nb15": "The layout is that of UNSW-NB15, by Moustafa and Slay, UNSW Canberra, which is free for academic "
-    "research: https://research.unsw.edu.au/projects/unsw-nb15-dataset.",
-    "nf-netflow": "The layout is that of the University of Queensland's NF- data sets.",
-}
 _MOST_LABELS = 30
 _CONTENTS = """\
 Times are seconds from the run's start; the pcaps count them from 1970. Sizes are IP bytes. Addresses are the
@@ -56,10 +51,11 @@ def write_datasheet(folder: Path, stored: StoredRun, rows: Mapping[str, int], la
     if not manifest["data"]:
         lines.append("All traffic is generated. Attacks are shapes (flags, sizes, timing), and hold no exploit.")
     else:
+        credit = next((entry.credit for entry in FORMATS if entry.name == manifest["data"][0]["format"]), "")
         lines += [
             "This derives from the files below. Their labels are their publishers', and their terms apply here "
             "too: credit them, and check those terms before passing this on. Host names may be their real "
-            f"addresses. {_CREDITS.get(manifest['data'][0]['format'], '')}".rstrip(),
+            f"addresses. {credit}".rstrip(),
             "\n| File | Format | Bytes | SHA-256 |\n|---|---|---|---|",
             *(f"| {_literal(d['name'])} | {d['format']} | {d['bytes']:,} | {d['sha256']} |" for d in manifest["data"]),
         ]

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from notation import InputError
 from traffic import flows as f
 from traffic.readers import read, rows, source, unsw_columns
+from traffic.readers.cells import flag_bits
 from traffic.readers.columns import ColumnMap
 from traffic.readers.formats import UNSW_NAMES
 
@@ -335,3 +336,7 @@ def test_damaged_parquet_gives_flows_or_a_clear_error(load, damage):
 def test_a_column_map_is_light_to_import():
     code = "import sys, traffic.readers.columns; sys.exit('polars' in sys.modules or 'numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_flags_may_be_padded_with_dots_or_spaces():
+    assert flag_bits("FS PA") == flag_bits("...AP.SF") == flag_bits("27") == 27

@@ -45,12 +45,12 @@ def protocol(text: str) -> int:
 
 
 def flag_bits(text: str, base: int = 10) -> int:
-    """TCP flags from a number, or from letters as in `...AP.SF`."""
+    """TCP flags from a number, or from letters as in `...AP.SF` or `FS PA`."""
     text = keyword(text)
     try:
         return int(text, 16 if text.startswith("0x") else base) & 0xFF
     except ValueError:
-        letters = re.fullmatch(r"[.cenuaprsf0-9]*", text)
+        letters = re.fullmatch(r"[. cenuaprsf0-9]*", text)
         return sum(bit for letter, bit in _FLAGS.items() if letter in text) if letters else UNREADABLE
 
 

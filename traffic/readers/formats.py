@@ -41,6 +41,7 @@ class Format:
     relabel: Callable[[str, str], tuple[str, str]] = lambda label, category: (label, category)
     json_mark: str | None = None  # the key that tells this format's JSON lines from others
     note: str | None = None
+    credit: str = ""  # for exports, where the layout is that of a data set and not just of a tool
 
 
 def _columns(table: str) -> dict[str, str]:
@@ -98,6 +99,8 @@ UNSW = Format(
     states=_ARGUS_STATES,
     vague_resets=True,
     relabel=_unsw_label,
+    credit="The layout is that of UNSW-NB15, by Moustafa and Slay, UNSW Canberra, which is free for academic "
+    "research: https://research.unsw.edu.au/projects/unsw-nb15-dataset.",
 )
 FORMATS = [
     Format("unsw-nb15-partition", _columns(_UNSW), states=_ARGUS_STATES, relabel=_unsw_label),
@@ -160,13 +163,14 @@ FORMATS = [
         json_mark="event_type",
     ),
     Format(
-        "nf-netflow",  # the University of Queensland's NF- data sets, which have times from version 3 on
+        "nf-netflow",  # has times from version 3 on
         _columns("""start=FLOW_START_MILLISECONDS duration=FLOW_DURATION_MILLISECONDS src=IPV4_SRC_ADDR
             sport=L4_SRC_PORT dst=IPV4_DST_ADDR dport=L4_DST_PORT proto=PROTOCOL packets_out=IN_PKTS
             packets_back=OUT_PKTS bytes_out=IN_BYTES bytes_back=OUT_BYTES flags_out?=CLIENT_TCP_FLAGS
             flags_back?=SERVER_TCP_FLAGS label?=Label category?=Attack"""),
         time_unit="ms",
         duration_unit="ms",
+        credit="The layout is that of the University of Queensland's NF- data sets.",
     ),
     Format(
         "testbed",
