@@ -39,7 +39,7 @@ def probe(network: Network) -> dict[str, float]:
     plan = network.plan
     paths = plan.links[np.array([np.arange(plan.hosts), plan.hosts + plan.subnet[: plan.hosts]])]
     expected = 2 * (paths["delay"] + _PROBE_BITS / paths["rate"]).sum(axis=0) * network.slowdown
-    tolerance = 2 * paths["jitter"].sum(axis=0) * network.slowdown + 0.001 + 0.02 * expected
+    tolerance = (2 * paths["jitter"].sum(axis=0) + 0.001) * network.slowdown + 0.02 * expected
     # On a link that loses most of its packets, silence proves nothing.
     testable = (1 - paths["loss"]).prod(axis=0) ** 2 > 0.5
     error = np.where(testable, np.inf, 0)
