@@ -1,8 +1,12 @@
 """Cells on a Dask cluster. Each worker runs them in a `Pool`, as this machine would, and sends the results back."""
 
+import functools
+import logging
+import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,23 +24,16 @@ from testbed.view import View
 try:
     import dask.config
     from distributed import Client, KilledWorker, Worker, WorkerPlugin, as_completed, get_worker
+    from distributed.comm import get_address_host_port
+    from distributed.utils import silence_logging_cmgr
 except ImportError:
     raise RunError("--scheduler needs Dask; install it with: pip install distributed") from None
 
 _CODE = tuple(f"{package}/**/*.py" for package in ("notation", "topology", "traffic", "detector", "testbed"))
 _EMULATION = {"testbed-emulation": 1}  # a resource, of which each worker has one
 _CONNECT_S = 10
-_SAME_RELEASE = "the scheduler and every worker need the same testbed as this machine"
+_SAME_RELEASE = "every worker needs the same Python and testbed as this machine"
 _pool = Pool()  # a worker's, whose processes end with it
-
-
-class _OneEmulation(WorkerPlugin):
-    """Reaches workers that join later too."""
-
-    name, idempotent = "testbed-emulation", True
-
-    async def setup(self, worker: Worker) -> None:
-        await worker.set_resources(**_EMULATION)
 
 
 def run_on_cluster(cells: Sequence[Cell], address: str, view: View) -> Iterator[Ending]:
@@ -45,15 +42,15 @@ def run_on_cluster(cells: Sequence[Cell], address: str, view: View) -> Iterator[
     with _connected(address) as client:
         view.say(f"Workers at {address}: {len(client.nthreads()) or 'none yet; waiting for one'}")
         with _explained(address):
-            client.register_plugin(_OneEmulation())
+            _allow_one_emulation(client)
         # The result of a task, unlike scattered data, outlives the workers that hold it.
-        sent = client.submit(_hold, parcel, pure=False)
+        sent = client.submit(bytes, pickle.dumps(parcel), pure=False)
+        # Dask is given only bytes and a lambda: a worker that lacks testbed then says so, where it would have died.
         running = {
             client.submit(
-                _visit,
-                replace(cell, written=written),
+                lambda visit, parcel: pickle.loads(visit)(pickle.loads(parcel)),
+                pickle.dumps(functools.partial(_visit, replace(cell, written=written), cache.sources(*_CODE))),
                 sent,
-                cache.sources(*_CODE),
                 pure=False,
                 priority=-place,
                 resources=_EMULATION if cell.engine == "emulate" else None,
@@ -77,15 +74,18 @@ def run_on_cluster(cells: Sequence[Cell], address: str, view: View) -> Iterator[
 
 @contextmanager
 def _connected(address: str) -> Iterator[Client]:
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):  # the parcel has its own limit
+    try:
+        get_address_host_port(address, strict=True)
+    except ValueError:
+        raise InputError(f'--scheduler "{address}": not an address; write it as tcp://HOST:8786') from None
+    with ExitStack() as stack:
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # what it would log with a traceback, it raises too
+        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}))  # the parcel
         try:
-            client = Client(address, timeout=_CONNECT_S, set_as_default=False)
-        except ValueError:
-            raise InputError(f'--scheduler "{address}": not an address; write it as tcp://HOST:8786') from None
-        except (OSError, TypeError) as error:
-            raise RunError(f"cannot reach a scheduler at {address} ({error}); start one: dask scheduler") from None
-        with client:
-            yield client
+            client = stack.enter_context(Client(address, timeout=_CONNECT_S, set_as_default=False))
+        except OSError:
+            raise RunError(f"no scheduler answers at {address}; check the address, or run `dask scheduler`") from None
+        yield client
 
 
 @contextmanager
@@ -94,16 +94,26 @@ def _explained(address: str) -> Iterator[None]:
         yield
     except RunError:
         raise
+    except CancelledError:
+        raise RunError(f"the scheduler at {address} went away; start it again, and repeat the command") from None
     except Exception as error:
         problem = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        raise RunError(f"the cluster at {address} failed ({problem}); it must stay up, and {_SAME_RELEASE}") from None
+        raise RunError(f"the cluster at {address} failed ({problem}); {_SAME_RELEASE}") from None
 
 
-def _hold(parcel: Parcel) -> Parcel:
-    return parcel
+def _allow_one_emulation(client: Client) -> None:
+    """On each worker, and on those that join later."""
+
+    class OneEmulation(WorkerPlugin):  # local, so that it travels by value: a worker that could not load it would die
+        name, idempotent = "testbed-emulation", True
+
+        async def setup(self, worker: Worker) -> None:
+            await worker.set_resources(**_EMULATION)
+
+    client.register_plugin(OneEmulation())
 
 
-def _visit(cell: Cell, parcel: Parcel, code: str) -> tuple[str | None, dict[str, bytes]]:
+def _visit(cell: Cell, code: str, parcel: Parcel) -> tuple[str | None, dict[str, bytes]]:
     """On a worker: why the cell failed, if it did, and its files by name. Both speak of the sender's paths."""
     worker = get_worker()
     if code != cache.sources(*_CODE):

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from notation import RunError
+from notation import InputError, RunError
 from testbed import load, parcel
 from testbed.scenario import validate
 
@@ -111,6 +111,11 @@ def test_emulated_cells_take_a_worker_each(testbed, small, tmp_path, in_seal):
     assert in_seal(sweep) == 1  # one process ran both, though there were threads for two
     assert "failed" not in [cell["status"] for cell in json.loads((home / "metrics.json").read_text())["cells"]]
     assert len([*home.glob("cells/*/packets/0000.parquet")]) == 2
+
+
+def test_a_bad_address_is_bad_input(small, tmp_path):
+    with pytest.raises(InputError, match="write it as tcp://HOST:8786"):
+        load(small).run("simulate", tmp_path, scheduler="127.0.0.1:port", quiet=True)
 
 
 def test_data_travels_unless_it_is_too_large_and_then_must_be_there(tmp_path, monkeypatch):
