@@ -66,7 +66,6 @@ class Experiment:
         quiet: bool = False,
     ) -> Results:
         """As `testbed run`. An invalid run raises nothing: see `Results.valid`."""
-        from testbed.study import run_document
         from testbed.view import View, watching
 
         if engine not in get_args(Engine):
@@ -74,6 +73,8 @@ class Experiment:
         if jobs is not None and (jobs < 1 or scheduler):
             raise InputError("--jobs is 1 or more, and not for a cluster, where workers' threads set the number")
         with nullcontext(View()) if quiet else watching() as view:
+            from testbed.study import run_document
+
             folder, _ = run_document(self.written, engine, Path(out) if out else None, view, jobs, scheduler)
         return Results(folder)
 

@@ -1,10 +1,15 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant.
+
+What is slow to import comes after the progress bar is up.
+"""
 
 import importlib
 import json
 import os
 import platform
+import shutil
 import sys
+import textwrap
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,7 +19,6 @@ import testbed
 from notation import InputError, RunError
 
 app = typer.Typer(
-    help="A sealed network testbed for collaborative intrusion detection.\n\nStart with: sudo testbed run dos",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -29,6 +33,29 @@ RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="An empty folder. By default a new one under runs/.")]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("testbed", version("testbed"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """A sealed network testbed for collaborative intrusion detection.
+
+    \b
+    sudo testbed run dos                 train, then emulate a flood
+    testbed run dos --engine simulate    the same without root
+    testbed run --help                   a command's options and examples
+    """
+
+
 @app.command()
 def run(
     scenario: ScenarioPath,
@@ -39,7 +66,7 @@ def run(
     changes: Changes = None,
     data: Data = None,
     jobs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Simulated cells at a time. By default one for each core.")
+        int | None, typer.Option(metavar="N", help="Simulated cells at a time. By default one for each core.")
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask cluster.")
@@ -92,13 +119,15 @@ def score(
     testbed score runs/dos-20270102-120000 --detector mine.py:Busy
     """
     from testbed.closing import show_detectors
-    from testbed.rescore import rescore
     from testbed.view import console, watching
 
     with watching() as view:
+        from testbed.rescore import rescore
+
         folder, metrics = rescore(run, detector, out, view)
     show_detectors(metrics["recorded"] | metrics["detectors"])
-    console.print("\n".join([*metrics["notes"], f"Results: {folder}"]))
+    console.print("\n".join(metrics["notes"]))
+    console.print(f"Results: {folder}", soft_wrap=True)
     raise typer.Exit(not metrics["valid"])
 
 
@@ -111,14 +140,15 @@ def export(
         Literal["headers", "full", "none"], typer.Option(help="How much of each packet the pcaps hold.")
     ] = "headers",
 ) -> None:
-    """Write a finished run as a labelled data set: flows, windows, pcaps and a data sheet.
+    """Write a finished run as a labelled data set, with pcaps.
 
     testbed export runs/dos-20270102-120000 --format parquet
     """
-    from testbed.export import export_run
     from testbed.view import console, watching
 
     with watching() as view:
+        from testbed.export import export_run
+
         folder = export_run(run, out, layout, pcap, view.progress)
     console.print(f"Data set: {folder}", soft_wrap=True)
 
@@ -129,11 +159,12 @@ def audit(scenario: ScenarioPath, changes: Changes = None, out: Out = None) -> N
 
     testbed audit behind-nat
     """
-    from testbed.audit import run_audit
     from testbed.scenario import open_scenario
     from testbed.view import console, watching
 
     with watching() as view:
+        from testbed.audit import run_audit
+
         folder, metrics = run_audit(open_scenario(scenario, changes or ()), out, view)
     for name, check in metrics["checks"].items():
         console.print(f"{'pass' if check['passed'] else 'FAIL'}  {name}", style="green" if check["passed"] else "red")
@@ -147,11 +178,11 @@ def doctor() -> None:
     """Try what this machine can do, and print the fix for each lack."""
     from testbed.doctor import examine
 
-    findings = list(examine())
-    for finding in findings:
+    ready = True
+    for finding in examine():
+        ready &= finding.works or not finding.needed
         mark = "ok" if finding.works else "MISSING" if finding.needed else "absent"
         print(f"{mark:8}{finding.what}" + ("" if finding.works else f"\n{'':8}{finding.fix}"))
-    ready = all(finding.works for finding in findings if finding.needed)
     print("This machine can emulate." if ready else "This machine cannot emulate yet.")
     raise typer.Exit(not ready)
 
@@ -163,12 +194,15 @@ def shell(scenario: ScenarioPath, changes: Changes = None, data: Data = None) ->
     sudo testbed shell dos
     """
     from testbed.doctor import require_emulation
-    from testbed.emulate import open_prompt
     from testbed.scenario import open_scenario
     from testbed.site import open_site
+    from testbed.view import busy
 
-    site = open_site(open_scenario(scenario, changes or (), data or ()))
-    require_emulation(site)
+    with busy("Preparing"):
+        from testbed.emulate import open_prompt
+
+        site = open_site(open_scenario(scenario, changes or (), data or ()))
+        require_emulation(site)
     raise typer.Exit(bool(open_prompt(site)))
 
 
@@ -184,30 +218,36 @@ def inspect(
 
     testbed inspect conn.log.gz --json
     """
-    from testbed.inspection import inspect_files, show
     from testbed.scenario import open_columns
+    from testbed.view import busy
 
-    summary = inspect_files(files, open_columns(columns) if columns else None)
+    with busy("Reading"):
+        from testbed.inspection import inspect_files, show
+
+        summary = inspect_files(files, open_columns(columns) if columns else None)
     print(json.dumps(summary, indent=1)) if as_json else show(summary)
 
 
 @app.command()
 def reproduce(
-    study: Annotated[Literal["decentralized", "federated"], typer.Argument(help="Which published study.")],
+    study: Annotated[
+        Literal["decentralized", "federated"], typer.Argument(metavar="STUDY", help="Which published study.")
+    ],
     data: Annotated[list[Path], typer.Option(metavar="FILE", help="A UNSW-NB15 file. Repeatable.")],
     out: Out = None,
 ) -> None:
-    """Repeat a published study on its data set, with the published figures beside the new ones.
+    """Repeat a published study, and compare with its figures.
 
     \b
-    testbed reproduce decentralized --data UNSW-NB15_1.csv --data UNSW-NB15_2.csv ...
+    testbed reproduce decentralized --data UNSW-NB15_1.csv --data UNSW-NB15_2.csv
     testbed reproduce federated --data training-set.csv --data testing-set.csv
     """
     from testbed.folder import claim, publishing
-    from testbed.report import add_report
     from testbed.view import console, watching
 
     with claim(out, study) as folder, watching() as view:
+        from testbed.report import add_report
+
         module = importlib.import_module(f"testbed.reproduce.{study}")
         with publishing(folder) as partial:
             metrics = module.reproduce(data, partial, view.progress)
@@ -228,13 +268,22 @@ def _fit_address_limit() -> None:
         os.environ["MALLOC_ARENA_MAX"] = "1"  # the same, for child processes
 
 
+def _complain(message: str) -> None:
+    if sys.stderr.isatty():  # break lines between words, and never inside a path
+        wrapper = textwrap.TextWrapper(
+            shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False
+        )
+        message = "\n".join(map(wrapper.fill, message.splitlines()))
+    print(message, file=sys.stderr)
+
+
 def main() -> None:
     _fit_address_limit()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="testbed")
     except (InputError, RunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        _complain(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except MemoryError:
         sys.exit("error: out of memory; use a shorter recording or duration, or allow more memory")

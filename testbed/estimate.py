@@ -11,9 +11,10 @@ import numpy as np
 from detector.plugin import Plugin
 from testbed.document import Document
 from testbed.federation import Federations
-from testbed.scenario import cells
+from testbed.scenario import cells, validate
 from testbed.site import Site, open_site
 from testbed.syllabus import TRAIN, VALIDATE, episode_shape, packets_per_window, training_site
+from traffic.settings import Replay
 
 _SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 4e6, 12_000
 _TRAINING_S = 15  # for each learning detector
@@ -62,7 +63,7 @@ def estimate(site: Site) -> dict[str, float]:
 def show_estimates(written: Document) -> None:
     swept, shown = cells(written), set()
     for values, cell in swept:
-        site = open_site(cell)
+        site = _open(cell)
         if (key := str({name: v for name, v in values.items() if not name.endswith("seed")})) in shown:
             continue
         shown.add(key)
@@ -81,6 +82,15 @@ def show_estimates(written: Document) -> None:
             if e[f"slowdown_{name}"] > site.scenario.slowdown:
                 print(f"  emulation here likely needs slowdown={e[f'slowdown_{name}']} {aim}")
     print("The scenario is valid." + (f" Its sweep has {len(swept):,} cells." if len(swept) > 1 else ""))
+
+
+def _open(cell: Document) -> Site:
+    if not any(isinstance(entry, Replay) for entry in validate(cell).traffic.values()):
+        return open_site(cell)
+    from testbed.view import busy  # only here, as it would show in the time of a plain check
+
+    with busy("Reading the recording"):
+        return open_site(cell)
 
 
 def _spoken(seconds: float) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import yaml
 from scipy.special import stdtrit
 
+from testbed.document import dump
 from testbed.folder import write_json
 from testbed.report.page import flatten
 from testbed.scenario import Scenario
@@ -135,7 +136,7 @@ def _scalability(metrics: dict[str, Any], slowdown: float) -> dict[str, Any]:
 
 
 def save_summary(folder: Path, scenario: Scenario, metrics: dict[str, Any]) -> None:
-    (folder / "scenario.yaml").write_text(yaml.safe_dump(scenario.plain(), sort_keys=False), "utf-8")
+    (folder / "scenario.yaml").write_text(dump(scenario.plain()), "utf-8")
     rows = [
         {key: str(value) for key, value in group["values"].items()}
         | {"detector": name, "runs": group["runs"]}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -66,7 +66,8 @@ class View:
     def _status(self) -> str:
         if self._stage == "Running" and self._site:
             return f"{self._now:.0f} s of {self._site.duration:g} s, {self._packets:,} packets"
-        return f"{self._fraction:.0%}, {time.monotonic() - self._since:.0f} s"
+        done = f"{self._fraction:.0%}, " if self._fraction else ""
+        return f"{done}{time.monotonic() - self._since:.0f} s"
 
 
 class Lines(View):
@@ -96,9 +97,8 @@ class Board(View):
 
     def __rich__(self) -> RenderableType:
         bar = Table.grid(padding=(0, 1))
-        bar.add_row(
-            Text(self._stage, "bold"), ProgressBar(1, self._fraction, width=24), self._status() if self._stage else ""
-        )
+        drawn = ProgressBar(1, self._fraction, width=24, pulse=not self._fraction)
+        bar.add_row(Text(self._stage, "bold"), drawn, self._status())
         if self._stage != "Running" or not self._site:
             return bar
         table = Table("host", box=None, header_style="bold", pad_edge=False)
@@ -125,5 +125,14 @@ def watching() -> Iterator[View]:
         yield Lines()
         return
     board = Board()
+    board.progress("Preparing", 0)
     with Live(board, console=console, transient=True, refresh_per_second=4):
         yield board
+
+
+@contextmanager
+def busy(stage: str) -> Iterator[None]:
+    """For work of unknown length, whose output may be piped: shown on a terminal only."""
+    with watching() if console.is_terminal else nullcontext(View()) as view:
+        view.progress(stage, 0)
+        yield
