@@ -222,3 +222,9 @@ def test_no_flow_of_a_public_log_vanishes(shared_data):
     playlist = site_of(shared_data / "flows" / "iot23-34-1.conn.log.labeled").playlist
     assert (len(playlist.flows), (playlist.flows["attack"] > 0).sum()) == (23_145, 21_222)
     assert (playlist.flows["packets_out"] + playlist.flows["packets_back"]).min() == 1
+
+
+def test_flows_of_a_log_that_counts_minutes_do_not_pile_up_on_the_minute(log):
+    playlist = open_site(document(log([{"start": 60 * (n // 100), "sport": 2000 + n} for n in range(400)]))).playlist
+    assert np.bincount((playlist.flows["start"] // 3).astype(int)).max() < 20
+    assert "whole minutes" in " ".join(playlist.notes)

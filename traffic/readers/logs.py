@@ -173,7 +173,7 @@ class Log:
         if spelling and cells.format.day_first and spelling.startswith(("%d/", "%d-%m")):
             self._notes[f"Dates were read with the day first, as {cells.format.name} writes them."] = None
         if spelling and "%S" not in spelling and not cells.format.time_format:
-            self._notes["Times have no seconds, so flows pile up at the start of each minute."] = None
+            self._notes["Times have no seconds, so the order of flows within a minute is unknown."] = None
         return spelling
 
     def _split_totals(self, values: dict[str, np.ndarray]) -> None:

@@ -1,0 +1,72 @@
+"""A recording that is ready to send, and any stretch of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from traffic.flows import (
+    BENIGN,
+    MIDSTREAM,
+    SYN,
+    TCP,
+    UNLABELLED,
+)
+
+
+@dataclass(frozen=True)
+class Playlist:
+    """Training is [0, validation), calibration [validation, test), and the run [test, end)."""
+
+    flows: np.ndarray  # FLOW, between the plan's nodes
+    script: np.ndarray | None  # PLANNED
+    categories: list[str]
+    validation: float
+    test: float
+    end: float
+    monitored: list[int]
+    skipped: dict[str, int]
+    notes: list[str]
+    format: str
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the labels can tell that a window is free of attacks."""
+        return bool((self.flows["attack"] == BENIGN).any() or (self.flows["attack"] != UNLABELLED).all())
+
+    def part(self, start: float, length: float) -> tuple[np.ndarray, np.ndarray | None]:
+        """A log's flows that begin in that stretch, or a capture's packets in it, on a clock that starts with it."""
+        if self.script is None:
+            flows = during(self.flows, "start", start, length).copy()
+            flows["start"] -= start
+            return flows, None
+        script = during(self.script, "time", start, length).copy()
+        script["time"] -= start
+        return follow(self.flows, script), script
+
+    def count(self, start: float, length: float) -> tuple[int, int]:
+        if self.script is not None:
+            script = during(self.script, "time", start, length)
+            return int(np.count_nonzero(np.bincount(script["flow"]))), len(script)
+        flows = during(self.flows, "start", start, length)
+        return len(flows), int(flows["packets_out"].sum() + flows["packets_back"].sum())
+
+
+def during(rows: np.ndarray, time: str, start: float, length: float) -> np.ndarray:
+    return rows[slice(*rows[time].searchsorted([start, start + length]))]
+
+
+def follow(flows: np.ndarray, script: np.ndarray) -> np.ndarray:
+    """The flows as those packets of theirs show them, by start. Renumbers the script to match."""
+    rows, first = np.unique(script["flow"], return_index=True)
+    order, place = first.argsort(), np.zeros(len(flows), np.int32)
+    place[rows[order]] = np.arange(len(rows))
+    script["flow"], flows = place[script["flow"]], flows.take(rows[order])
+    flows["start"], last = script["time"][first[order]], np.zeros(len(flows))
+    np.maximum.at(last, script["flow"], script["time"])
+    flows["duration"] = last - flows["start"]
+    for way, packets in (("out", script[~script["back"]]), ("back", script[script["back"]])):
+        flows[f"packets_{way}"] = np.bincount(packets["flow"], minlength=len(flows))
+        flows[f"bytes_{way}"] = np.bincount(packets["flow"], packets["size"], len(flows))
+    opened = np.bincount(script["flow"], script["flags"] & SYN, len(flows)) > 0
+    flows["state"][(flows["proto"] == TCP) & ~opened] = MIDSTREAM
+    return flows
