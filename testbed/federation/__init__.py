@@ -97,7 +97,6 @@ def _account(label: str, parties: Parties, weights: np.ndarray, report: Report) 
         "aggregator": parties.options.aggregator,
         "weights": len(weights),
         "weights_sha256": hashlib.sha256(weights.tobytes()).hexdigest(),
-        "outvoted": False,
         "partition": None,
     }
 

@@ -10,7 +10,7 @@ from testbed.federation.parties import Report
 
 
 def run_notes(name: str, report: Report) -> list[str]:
-    return [*_lines(name, report), _privacy_line(name, report)]
+    return [*_lines(name, report), *_caveats(name, report)]
 
 
 def _lines(name: str, report: Report) -> list[str]:
@@ -32,13 +32,6 @@ def _lines(name: str, report: Report) -> list[str]:
         lines.append(
             f"{name}: {unused.total()} updates were left out: {', '.join(counts)}{', ...' * (len(unused) > 8)}."
         )
-    rule, robust = report["aggregator"], report["aggregator"] in ROBUST
-    if suspects := report["rounds"][-1]["suspects"]:
-        harm = "" if robust else f" Nothing bounds their influence on {rule}."
-        lines.append(f"{name}: suspected of poisoning, but not left out: {', '.join(suspects)}.{harm}")
-    if report["outvoted"]:
-        harm = "may drop what the others learnt; use fedavg" if robust else "is used, which does not resist poisoning"
-        lines.append(f"{name}: at least half of the clients saw no attack, so no suspect is named, and {rule} {harm}.")
     if part:
         result = "it was not scored, for want of the test partition as a second --data"
         if part["test"]:
@@ -53,9 +46,22 @@ def _lines(name: str, report: Report) -> list[str]:
 
 
 def sweep_notes(cells: Sequence[Path]) -> list[str]:
-    """Each distinct guarantee among those runs' folders."""
+    """Each distinct suspicion and guarantee among those runs' folders."""
     runs = [json.loads(file.read_bytes()) for cell in cells if (file := cell / "metrics.json").exists()]
-    return [*dict.fromkeys(_privacy_line(*pair) for run in runs for pair in run.get("federation", {}).items())]
+    reports = [pair for run in runs for pair in run.get("federation", {}).items()]
+    return [*dict.fromkeys(line for pair in reports for line in _caveats(*pair))]
+
+
+def _caveats(name: str, report: Report) -> list[str]:
+    lines = []
+    rule, robust = report["aggregator"], report["aggregator"] in ROBUST
+    if suspects := report["rounds"][-1]["suspects"]:
+        harm = "" if robust else f" Nothing bounds their influence on {rule}."
+        lines.append(f"{name}: suspected of poisoning, but not left out: {', '.join(suspects)}.{harm}")
+    if report.get("outvoted"):
+        harm = "may drop what the others learnt; use fedavg" if robust else "is used, which does not resist poisoning"
+        lines.append(f"{name}: at least half of the clients saw no attack, so no suspect is named, and {rule} {harm}.")
+    return [*lines, _privacy_line(name, report)]
 
 
 def _privacy_line(name: str, report: Report) -> str:
