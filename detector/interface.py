@@ -1,9 +1,9 @@
 """The interface of every detector.
 
-Detectors work on the hosts of one subnet over a block of windows, with their state in plain view. The
-simulator passes a whole subnet and many windows; a live host passes itself and one window.
+Detectors work on the hosts of one *circle*, which exchange messages, over a block of windows, with their state
+in plain view. The simulator passes a whole circle and many windows; a live host passes itself and one window.
 
-Shapes: H hosts at hand, N hosts in their subnet, W windows, F features, D floats shared.
+Shapes: H hosts at hand, N hosts in their circle, W windows, F features, D floats shared.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+ROUND = 10  # windows that get their verdicts together
+
 
 @dataclass(frozen=True)
 class Peers:
@@ -19,6 +21,7 @@ class Peers:
     own: np.ndarray  # (H,) the places of the hosts at hand
     values: np.ndarray  # (N, W, D); anything where not heard
     heard: np.ndarray  # (H, W, N) whose message each host had when it decided; always its own
+    expected: np.ndarray | None = None  # (H,) how many each usually hears, if not all N
 
     def total(self) -> np.ndarray:
         """(H, W, D): the sum of what each host heard."""
@@ -52,10 +55,21 @@ class Course:
     progress: Callable[[float], None]
 
 
+@dataclass(frozen=True)
+class Deployment:
+    """What a run tells its detectors, and training never knew."""
+
+    lag: int = 0  # windows from the end of a round to its verdicts; 0 if there are none
+    newcomers: frozenset[str] = frozenset()
+    start: str = "peers"  # theirs: see `detectors.newcomers`
+    threshold: float = 0.0  # that of this detector
+
+
 class Detector:
     width = 0  # D
     threshold: float | None = None  # a fixed rule brings its own; the others are calibrated
     stepwise = False  # True if `share` and `score` must alternate, window by window
+    teachable = False  # True if `advise` has any effect
     graph_s = 0.0  # CPU seconds of the last `score` that went into the graph encoder
 
     def __init__(self, options: Any) -> None:
@@ -64,7 +78,7 @@ class Detector:
     def fit(self, course: Course) -> None:
         """Rules have nothing to learn."""
 
-    def deployed(self) -> "Detector":
+    def deployed(self, deployment: Deployment) -> "Detector":
         """What runs on the hosts, if that is not the detector as it was calibrated."""
         return self
 
@@ -80,11 +94,18 @@ class Detector:
         """(H, W, F) -> (H, W); higher is more suspicious."""
         raise NotImplementedError
 
+    def advise(self, verdicts: np.ndarray, state: np.ndarray) -> None:
+        """(H, ROUND) verdicts on the round that ended `lag` windows ago: 1 an attack, 0 none, -1 no verdict."""
 
-def score_subnet(
+    def opinions(self, names: Sequence[str], state: np.ndarray) -> list[dict[str, Any]]:
+        """What each host has come to think of its peers, for the results."""
+        return [{} for _ in state]
+
+
+def score_circle(
     detector: Detector, names: Sequence[str], windows: np.ndarray, heard: np.ndarray, state: np.ndarray
 ) -> np.ndarray:
-    """(N, W) scores of a whole subnet, given who heard whom."""
+    """(N, W) scores of a whole circle, given who heard whom."""
     count, length = windows.shape[:2]
     step = 1 if detector.stepwise else max(1, 200_000 // count**2)  # bounds the (W, N, N) arrays
     scores = np.empty((count, length), np.float32)
@@ -101,5 +122,5 @@ def score_episode(detector: Detector, episode: Episode) -> np.ndarray:
     for rows in episode.subnets():
         names = [episode.names[row] for row in rows]
         heard = np.broadcast_to(True, (len(rows), episode.label.shape[1], len(rows)))
-        scores[rows] = score_subnet(detector, names, episode.windows[rows], heard, detector.start(names))
+        scores[rows] = score_circle(detector, names, episode.windows[rows], heard, detector.start(names))
     return scores

@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from detector import discriminants
 from detector.graph import embed_views, infomax_loss
-from detector.interface import Course, Detector, Episode, Peers, score_episode
+from detector.interface import Course, Deployment, Detector, Episode, Peers, score_episode
 from detector.network import MESSAGE_BOUND, Network, context
 from detector.ppo import CHUNK, Chunks, RecurrentPPO
 from detector.scaling import Scaler
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _MINIBATCH_STEPS, _UPDATES_PER_ROLLOUT, _MOST_EPOCHS = 2560, 8, 60
 _LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.05
-_SUPERVISED, _KINDS, _INFOMAX, _SPARSITY = 2.0, 1.0, 0.02, 0.004  # weights of the side losses, against PPO's 1
+SUPERVISED, _KINDS, _INFOMAX, _SPARSITY = 2.0, 1.0, 0.02, 0.004  # weights of the side losses, against PPO's 1
 _HANDICAP_SHARE = 3  # of the false-alert budget: more alerts give a steadier estimate
 _SCARCE = 20_000  # labelled host-windows
 _MOST_KINDS = 8  # that are told apart; rarer ones count as one
@@ -48,7 +48,7 @@ class Learner(Detector):
         self.width = options.message if self.network.graph else 0
         self._train(self.network, _pack(train), options.updates, _LEARNING_RATE, course.progress)
         self.policies = [self.network]
-        self._policy_of: dict[str, int] = {}
+        self.policy_of: dict[str, int] = {}
         if options.policy != "shared":
             owners = train[0].subnets() if options.policy == "subnet" else np.arange(len(train[0].names))[:, None]
             for number, hosts in enumerate(owners):
@@ -63,15 +63,19 @@ class Learner(Detector):
         if self.width:
             self._measure_handicaps(course)
 
-    def deployed(self) -> Detector:
+    def deployed(self, deployment: Deployment) -> Detector:
+        from detector.feedback import Adapting
         from detector.online import Online
 
-        return Online(self) if self.options.online else self
+        learner = copy.copy(self)
+        learner.policy_of = {name: n for name, n in self.policy_of.items() if name not in deployment.newcomers}
+        learner = Adapting(learner, deployment) if deployment.lag else learner
+        return Online(learner) if self.options.online else learner
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         """The network's state, and then the number of the host's policy."""
         state = np.zeros((len(names), self.network.state_size + 1), np.float32)
-        state[:, -1] = [self._policy_of.get(name, 0) for name in names]
+        state[:, -1] = [self.policy_of.get(name, 0) for name in names]
         return state
 
     @torch.inference_mode()
@@ -83,23 +87,27 @@ class Learner(Detector):
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         return self.score_with(self.network.graph, windows, peers, state)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def score_with(self, graph: nn.Module | None, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         began, around = time.thread_time(), None
         if graph:
-            messages, heard = torch.tensor(peers.values).clamp(-MESSAGE_BOUND, MESSAGE_BOUND), torch.tensor(peers.heard)
+            messages = torch.tensor(peers.values[..., : self.options.message]).clamp(-MESSAGE_BOUND, MESSAGE_BOUND)
+            heard = torch.tensor(peers.heard)
             around = context(embed_views(graph, messages, heard, torch.tensor(peers.own)), heard)
         self.graph_s = time.thread_time() - began
-        features, scores = torch.from_numpy(self.scale(windows)), np.empty(windows.shape[:2], np.float32)
-        for number in set(state[:, -1].tolist()):
-            policy, rows = self.policies[int(number)], state[:, -1] == number
-            before = torch.from_numpy(state[rows, :-1])
-            hidden, after = policy.think(features[rows], None if around is None else around[rows], before)
-            state[rows, :-1], scores[rows] = after.numpy(), policy.logit(hidden).numpy()
+        scores = self.decide(self.network.observe(torch.from_numpy(self.scale(windows)), around), peers, state)
         if self._trees:
             scores = self._trees.blend(scores, windows)
-        missing = np.log2(peers.heard.shape[2] / peers.heard.sum(axis=2))
-        return scores - np.interp(missing, *self._handicaps).astype(np.float32)
+        expected = len(peers.names) if peers.expected is None else peers.expected[:, None]
+        return scores - np.interp(np.log2(expected / peers.heard.sum(axis=2)), *self._handicaps).astype(np.float32)
+
+    def decide(self, observation: Tensor, peers: Peers, state: np.ndarray) -> np.ndarray:
+        scores = np.empty(observation.shape[:2], np.float32)
+        for number in set(state[:, -1].tolist()):
+            policy, rows = self.policies[int(number)], state[:, -1] == number
+            read, after = policy.think(observation[rows], torch.from_numpy(state[rows, :-1]))
+            state[rows, :-1], scores[rows] = after.numpy(), policy.logit(read).numpy()
+        return scores
 
     def _measure_handicaps(self, course: Course) -> None:
         """How much higher benign scores run when half the peers, or all, are missing. Scores are then lowered
@@ -116,13 +124,13 @@ class Learner(Detector):
     def _specialise(self, train: Sequence[Episode], hosts: np.ndarray) -> None:
         """A policy for those hosts of one subnet. What makes and reads messages stays as all have it."""
         policy = copy.deepcopy(self.network)
-        for part in (policy.core, policy.evidence, policy.policy):
+        for part in policy.deciding():
             part.requires_grad_(True)
         subnet = np.flatnonzero(train[0].subnet == train[0].subnet[hosts[0]])
         own = np.isin(subnet, hosts)[:, None]
         episodes = [Episode([], e.subnet[subnet], e.windows[subnet], np.where(own, e.label[subnet], -1)) for e in train]
         self._train(policy, _pack(episodes), self.options.updates // 20 + 1, _LEARNING_RATE / 10)
-        self._policy_of |= {train[0].names[host]: len(self.policies) for host in hosts.tolist()}
+        self.policy_of |= {train[0].names[host]: len(self.policies) for host in hosts.tolist()}
         self.policies.append(policy)
 
     def _train(
@@ -158,7 +166,7 @@ class Learner(Detector):
         """Rewards alone let the policy collapse on rare attacks, and leave its logit a poor ranking."""
         known = inputs["label"] >= 0
         read, kind = hidden[known], inputs["kind"][known].long()
-        loss = _SUPERVISED * functional.binary_cross_entropy_with_logits(network.logit(read), (kind > 0).float())
+        loss = SUPERVISED * functional.binary_cross_entropy_with_logits(network.logit(read), (kind > 0).float())
         loss = loss + _KINDS * functional.cross_entropy(network.kind_logits(read), kind)
         loss = loss + _SPARSITY * network.digest.weight.norm(dim=0).sum()  # drops features that are only noise
         if self.options.graph == "gat" and self.options.dgi:

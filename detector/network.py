@@ -42,6 +42,19 @@ class Network(nn.Module):
         )
         self.evidence = nn.Linear(inputs + options.hidden, _TALLIES * kinds)
         self.policy = nn.Linear(options.hidden, 1)
+        self.observed = inputs
+        self._damp()
+
+    def forget(self) -> None:
+        """A new policy, to be trained. What makes and reads messages stays."""
+        for part in self.deciding():
+            part.requires_grad_(True).reset_parameters()
+        self._damp()
+
+    def deciding(self) -> tuple[nn.LSTM | nn.Linear, ...]:
+        return self.core, self.evidence, self.policy
+
+    def _damp(self) -> None:
         self.evidence.weight.data *= 0.3
         self.evidence.bias.data[:] = -0.5
         self.policy.weight.data *= 0.1
@@ -76,12 +89,14 @@ class Network(nn.Module):
             messages, adjacent = self.graphs(inputs)
             around = context(self.graph(messages, adjacent), adjacent)
             around = around.unflatten(0, (rows, steps)).transpose(1, 2).flatten(0, 1)
-        hidden, state = self.think(features.flatten(0, 1), around, state.flatten(0, 1))
+        hidden, state = self.think(self.observe(features.flatten(0, 1), around), state.flatten(0, 1))
         return hidden.unflatten(0, (rows, hosts)), state.unflatten(0, (rows, hosts))
 
-    def think(self, features: Tensor, around: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
-        """From (hosts, T, ...) and (hosts, state_size): what the heads read, and the state afterwards."""
-        observation = self.digest(features) if around is None else torch.cat([self.digest(features), around], dim=2)
+    def observe(self, features: Tensor, around: Tensor | None) -> Tensor:
+        return self.digest(features) if around is None else torch.cat([self.digest(features), around], dim=2)
+
+    def think(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """From (hosts, T, observed) and (hosts, state_size): what the heads read, and the state afterwards."""
         if isinstance(self.core, nn.Linear):
             hidden = torch.tanh(self.core(observation))
             return torch.cat(

@@ -63,22 +63,30 @@ class Online(Detector):
     stepwise = True
 
     def __init__(self, learner: Learner) -> None:
-        self._learner, self.width = learner, learner.width + 1 + PIECE
+        self._learner, self.width, self.teachable = learner, learner.width + 1 + PIECE, learner.teachable
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         return np.array([Host(self._learner, name) for name in names])
 
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
         pieces = np.array([[host.piece()] for host in state], np.float32)
-        return np.concatenate([self._learner.share(windows, state), pieces], axis=2)
+        return np.concatenate([self._learner.share(windows, _inner(state)), pieces], axis=2)
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         (messages, pieces), scores = np.split(peers.values, [self._learner.width], axis=2), []
         for row, host in enumerate(state):
             one, heard = slice(row, row + 1), peers.heard[row, 0]
+            expected = None if peers.expected is None else peers.expected[one]
             host.average(pieces[heard, 0])
-            view = Peers(peers.names, peers.own[one], messages, peers.heard[one])
+            view = Peers(peers.names, peers.own[one], messages, peers.heard[one], expected)
             scores.append(self._learner.score_with(host.graph, windows[one], view, host.state))
-            host.learn(messages[:, 0], heard)
+            host.learn(messages[:, 0, : self._learner.options.message], heard)
         self.graph_s = self._learner.graph_s
         return np.concatenate(scores)
+
+    def advise(self, verdicts: np.ndarray, state: np.ndarray) -> None:
+        self._learner.advise(verdicts, _inner(state))
+
+
+def _inner(state: np.ndarray) -> np.ndarray:
+    return np.concatenate([host.state for host in state])

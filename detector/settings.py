@@ -11,19 +11,24 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from detector.federated.settings import FederatedOptions
-from notation import Name, Names, PerSecond, Seconds, Settings, suggest
+from notation import Name, Names, PerSecond, Seconds, Settings, Share, suggest
 
 
 class NoOptions(Settings):
     pass
 
 
-class CusumOptions(Settings):
+class Sharing(Settings):
+    vet: bool = True
+    """Set aside peers that stray from the median of them all, in case they lie."""
+
+
+class CusumOptions(Sharing):
     pooled: bool = False
-    """Sum the evidence of the whole subnet."""
+    """Sum the evidence of all peers."""
 
 
-class LearnerOptions(Settings):
+class LearnerOptions(Sharing):
     graph: Literal["none", "mean", "gat", "untrained_gat"] = "gat"
     """How peers' messages are combined."""
     dgi: bool = True
@@ -121,6 +126,15 @@ class Training(Settings):
     """Seeds the training data and the models."""
 
 
+class Analyst(Settings):
+    delay: Seconds = Field(120.0, le=86400)
+    """From an alert to its verdict."""
+    answers: Share = 0.7
+    """The share of alerts that get one."""
+    wrong: Share = 0.1
+    """The share of verdicts that are wrong."""
+
+
 def _choices(value: object) -> object:
     listed = [value] if isinstance(value, str | dict) else value
     return [{"use": item} if isinstance(item, str) else item for item in listed] if isinstance(listed, list) else value
@@ -139,6 +153,12 @@ class Detectors(Settings):
     """The site-wide budget to which every threshold is calibrated."""
     training: Training = Field(default_factory=Training)
     """What the detectors learn from."""
+    feedback: Literal["none", "analyst", "oracle"] = "none"
+    """The verdicts from which each host goes on training its policy. An `oracle` labels every window."""
+    analyst: Analyst = Field(default_factory=Analyst)
+    """How good the analyst is."""
+    newcomers: Literal["peers", "cold", "explore"] = "peers"
+    """A host that joins takes its peers' policy; or begins a new one, with `explore` alerting at random too."""
     baseline: str | None = None
     """The detector that a sweep compares the others with. By default the last one listed."""
 
@@ -150,6 +170,12 @@ class Detectors(Settings):
             raise ValueError(f'two detectors are called "{repeated}"; give one a `name`')
         return run
 
+    @model_validator(mode="after")
+    def _newcomers_can_learn(self) -> Self:
+        if self.newcomers != "peers" and self.feedback == "none":
+            raise ValueError(f"with `newcomers: {self.newcomers}` a new policy needs `feedback`: analyst or oracle")
+        return self
+
 
 class Gossip(Settings):
     fanout: int = Field(3, ge=1, le=16)
@@ -158,3 +184,7 @@ class Gossip(Settings):
     """A host decides when every peer's message is in, or this long after the window's end."""
     protocol: Literal["tree", "published"] = "tree"
     """`published` pushes to random peers for log2 N rounds, with no repair."""
+    graph: Literal["pool", "subnet", "learned"] = "pool"
+    """Who is whose peer. `pool` is `subnet`, but for a balancer's backends in several subnets, which join up."""
+    neighbours: int = Field(128, ge=2, le=256)
+    """The most hosts that exchange messages with each other. More are dealt into samples."""

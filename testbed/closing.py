@@ -9,6 +9,7 @@ from testbed.models import FIXED_RULE
 from testbed.view import console
 
 COLUMNS = ("detector", "caught", "time to detect", "false alerts", "precision", "recall", "F1", "ROC-AUC")
+_MOST_FAULTS = 6
 
 
 def number(value: float | None, form: str = ".2f", unit: str = "") -> str:
@@ -46,7 +47,20 @@ def detector_lines(detectors: dict[str, Any]) -> list[str]:
     else:
         lines.append("No time was free of attacks, so false alerts could not be counted.")
     hows = dict.fromkeys(d["calibration"] for d in detectors.values() if d["calibration"] != FIXED_RULE)
-    return lines + [f"Thresholds come from {how}." for how in hows]
+    lines += [f"Thresholds come from {how}." for how in hows]
+    for name, d in detectors.items():
+        if suspects := [f"{host} ({share:.0%} of windows)" for host, share in d.get("suspects", {}).items()]:
+            lines.append(f"{name} set aside {', '.join(suspects)}: lying, or alone under attack.")
+        if new := d.get("newcomers"):
+            lines.append(_newcomers(name, new))
+    return lines
+
+
+def _newcomers(name: str, figures: dict[str, Any]) -> str:
+    new, old = (number(figures[key], ".3f") for key in ("roc_auc", "peers_roc_auc"))
+    return (
+        f"{name}: newcomers have ROC-AUC {new} from their tenth window, their peers {old} (joins: {figures['joins']})."
+    )
 
 
 def health_lines(metrics: dict[str, Any]) -> list[str]:
@@ -70,7 +84,9 @@ def health_lines(metrics: dict[str, Any]) -> list[str]:
         lines.append(
             f"This machine inflates those latencies; --set slowdown={gossip['slowdown_to_cure']} should cure it."
         )
-    for fault in metrics["faults"]:
+    if len(metrics["faults"]) > _MOST_FAULTS:
+        lines.append(f"Of {len(metrics['faults'])} faults, the first {_MOST_FAULTS}:")
+    for fault in metrics["faults"][:_MOST_FAULTS]:
         recovered = (
             f"whole again {fault['recovered_after_s']:g} s after its end"
             if fault["recovered_after_s"] is not None
@@ -152,6 +168,9 @@ def show_study(metrics: dict[str, Any]) -> None:
         console.print(f"\n{describe(group['values']) or metrics['scenario']}: {runs}", style="bold")
         if group["detectors"]:
             print_table(STUDY_COLUMNS, study_rows(group))
+            for name, d in group["detectors"].items():
+                if new := d.get("newcomers"):
+                    console.print(_newcomers(name, new))
             if len(attacks := next(iter(group["detectors"].values()))["by_attack"]) > 1:
                 rows = [
                     [name, *(number(value, ".1f") for value in (*d["by_attack"].values(), d["geometric_mean_s"]))]

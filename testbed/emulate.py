@@ -14,6 +14,7 @@ import numpy as np
 
 from detector.window import FEATURES
 from notation import RunError
+from testbed.lies import Lies
 from testbed.live.job import Clock, Job
 from testbed.live.logs import Log, Logs
 from testbed.models import Model
@@ -23,6 +24,7 @@ from testbed.processes import sealed
 from testbed.simulate import observe
 from testbed.site import Site
 from testbed.syllabus import RUN
+from testbed.truth import Truth
 from testbed.view import View
 from testbed.workload import Dice, Workload
 
@@ -36,20 +38,25 @@ def open_prompt(site: Site) -> int:
         return child.wait()
 
 
-def emulate(site: Site, workload: Workload, models: Sequence[Model], view: View) -> Outcome:
+def emulate(
+    site: Site, workload: Workload, models: Sequence[Model], truth: Truth, lies: Lies | None, view: View
+) -> Outcome:
     message_width(models)
     expected, planned, busiest, lossless = _expect(site, workload, view)
     with ExitStack() as stack:
-        logs, schedule, output = Logs(len(models)), Log(), stack.enter_context(tempfile.TemporaryFile())
+        logs, output = Logs(len(models)), stack.enter_context(tempfile.TemporaryFile())
         stack.callback(logs.close)
-        stack.callback(os.close, schedule.descriptor)
-        with open(schedule.descriptor, "wb", closefd=False) as file:
-            pickle.dump(workload, file)
+        secrets = [Log(), Log(), Log()]
+        for log, secret in zip(secrets, (workload, truth, lies), strict=True):
+            stack.callback(os.close, log.descriptor)
+            with open(log.descriptor, "wb", closefd=False) as file:
+                pickle.dump(secret, file)
         ring = int(np.clip(2 * busiest * max(1, 1 / site.window), *_RING_FRAMES))
-        job = Job(replace(site, playlist=None), list(models), workload.lanes, ring, logs, schedule)
+        job = Job(replace(site, playlist=None), list(models), workload.lanes, ring, logs, *secrets)
         view.progress("Starting the network", 0)
         pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "start_new_session": True}
-        with sealed("testbed.live.supervisor", job, [*logs.descriptors, schedule.descriptor], **pipes) as child:
+        descriptors = [*logs.descriptors, *(log.descriptor for log in secrets)]
+        with sealed("testbed.live.supervisor", job, descriptors, **pipes) as child:
             interrupted = _follow(child, job, view)
         output.seek(0)
         printed = output.read()[-2000:].decode(errors="replace").strip()
@@ -129,6 +136,9 @@ def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool)
     outcome = Outcome(
         "emulate", features, heard, grid(rows["decided"]), scores, datagrams, {}, captured=logs.packets.read()
     )
+    for agent in logs.notes("agent"):
+        for number, opinion in agent["opinions"].items():
+            outcome.opinions.setdefault(models[int(number)].name, {})[agent["name"]] = opinion
     outcome.health["cpu_ms_per_window"] = {
         step: float(np.median(rows[f"{step}_s"]) * 1e3) for step in ("features", "graph", "policy")
     }

@@ -24,9 +24,9 @@ _BASE_MIB, _AGENT_MIB, _FLOW_BYTES = 900, 16, 200
 
 def estimate(site: Site) -> dict[str, float]:
     flows, packets = site.estimate()
-    school, agents, cores = training_site(site), len(site.agents), os.cpu_count() or 1
+    school, agents, cores = training_site(site.foreseen), len(site.agents), os.cpu_count() or 1
     studied = sum(
-        math.prod(episode_shape(s, p)) * packets_per_window(s) for s, p in ((school, TRAIN), (site, VALIDATE))
+        math.prod(episode_shape(s, p)) * packets_per_window(s) for s, p in ((school, TRAIN), (site.foreseen, VALIDATE))
     )
     Federations.check(school)
     learners = 0

@@ -38,8 +38,8 @@ def deliveries(site: Site, outcome: Outcome) -> dict[str, np.ndarray]:
     return {"peers": peers, "reached": reached * running, "first_sent": first_sent, "last": last}
 
 
-def measure_gossip(site: Site, outcome: Outcome) -> dict[str, Any]:
-    log, got = outcome.datagrams, deliveries(site, outcome)
+def measure_gossip(site: Site, outcome: Outcome, got: dict[str, np.ndarray]) -> dict[str, Any]:
+    log = outcome.datagrams
     # The relay stands in for the wire, but the time by which it is late is this machine's.
     slip = 2 * outcome.health.get("relay_lateness_ms", 0) / 1e3
     link = np.maximum(log["arrived"] - log["sent"] - slip, 0)
@@ -108,27 +108,27 @@ def _alerts(site: Site, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def measure_faults(site: Site, outcome: Outcome) -> list[dict[str, Any]]:
+def measure_faults(site: Site, outcome: Outcome, got: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     """Evidence that each fault happened, from what was recorded while it was on, and the time to recover."""
-    got, log, reports = deliveries(site, outcome), outcome.datagrams, []
+    log, reports = outcome.datagrams, []
     ends = (np.arange(outcome.decided.shape[1]) + 1) * site.window
-    whole = (got["reached"] == got["peers"]).all(axis=0)
-    for fault in site.scenario.faults:
-        windows, sent = (ends >= fault.at) & (ends < fault.end), (log["sent"] >= fault.at) & (log["sent"] < fault.end)
-        healed = (ends >= fault.end) & whole & (np.isfinite(outcome.decided) >= _meant_to_run(site, ends)).all(axis=0)
+    whole = ((got["reached"] == got["peers"]) & (np.isfinite(outcome.decided) >= _meant_to_run(site, ends))).all(axis=0)
+    for fault, at, until in [(each, *span) for each in site.scenario.faults for span in each.spans(site.duration)]:
+        windows, sent = (ends >= at) & (ends < until), (log["sent"] >= at) & (log["sent"] < until)
+        healed = (ends >= until) & whole
         hops, pairs = (log["arrived"] - log["sent"])[sent & ~np.isnan(log["read"])], got["peers"][:, windows].sum()
-        applied = [phase["applied_s"] for phase in outcome.health.get("phases", []) if phase["planned_s"] == fault.at]
+        applied = [phase["applied_s"] for phase in outcome.health.get("phases", []) if phase["planned_s"] == at]
         reports.append(
             {
                 "kind": fault.kind,
-                "at_s": fault.at,
-                "applied_s": next(iter(applied), fault.at if fault.at < site.duration else None),
-                "until_s": fault.end if fault.length else None,
+                "at_s": at,
+                "applied_s": next(iter(applied), at if at < site.duration else None),
+                "until_s": until if fault.length else None,
                 "undecided_windows": int(np.isnan(outcome.decided[:, windows]).sum()),
                 "datagrams_lost": int(np.isnan(log["read"][sent]).sum()),
                 "slowest_hop_ms": float(hops.max() * 1e3) if len(hops) else None,
                 "coverage": float(got["reached"][:, windows].sum() / pairs) if pairs else None,
-                "recovered_after_s": float(ends[healed][0] - fault.end) if healed.any() else None,
+                "recovered_after_s": float(ends[healed][0] - until) if healed.any() else None,
             }
         )
     return reports

@@ -3,9 +3,9 @@
 import pickle
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from detector.interface import Detector
+from detector.interface import Deployment, Detector
 
 FIXED_RULE = "a fixed rule"  # in place of a calibration
 Progress = Callable[[str, float], None]  # a stage, and how much of it is done
@@ -25,6 +25,9 @@ class Model:
         detector = pickle.loads(self.stored)
         use_one_thread()
         return detector
+
+    def deploy(self, deployment: Deployment) -> Detector:
+        return self.load().deployed(replace(deployment, threshold=self.threshold))
 
 
 def use_one_thread() -> None:

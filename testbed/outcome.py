@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-MASK_BYTES = 32  # a bit for each place in a subnet
+MASK_BYTES = 32  # a bit for each place in a circle
 
 # One gossip datagram. `sent` and `arrived` are the kernel's times, `read` is the receiving process's; the
 # last two are NaN if it was lost. It was sent on receipt of row `cause` or, if that is -1, after `timer`
@@ -36,6 +36,7 @@ class Outcome:
     scores: dict[str, np.ndarray]  # by detector: (agents, windows)
     datagrams: np.ndarray
     packets: dict[str, Any]
+    opinions: dict[str, dict[str, Any]] = field(default_factory=dict)  # by detector and host
     invalid_reasons: list[str] = field(default_factory=list)
     health: dict[str, Any] = field(default_factory=dict)
     captured: np.ndarray | None = None  # PACKET, as the agents saw them

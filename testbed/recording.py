@@ -15,15 +15,17 @@ import yaml
 
 from detector.window import FEATURES
 from notation import InputError
+from testbed.document import Document, Place
 from testbed.folder import write_json
 from testbed.models import Model
 from testbed.outcome import MASK_BYTES, Outcome
+from testbed.scenario import open_scenario
 from testbed.site import Site
 from testbed.truth import Span, Truth
 from testbed.workload import Workload
 from traffic.settings import Replay
 
-FORMAT = 1
+FORMAT = 2
 _LIBRARIES = ("testbed", "numpy", "numba", "torch", "torch-geometric", "tianshou", "mininet", "scapy")
 _PACKETS_PER_FILE = 2_000_000
 
@@ -145,6 +147,13 @@ class StoredRun:
             raise InputError(
                 f"{folder}: written in format {self.manifest['format']} by a later release; upgrade testbed"
             )
+
+    def scenario(self) -> Document:
+        written = open_scenario(self.folder / "scenario.yaml")
+        if self.manifest["format"] == 1:  # when every circle was a whole subnet
+            for key, value in (("gossip.graph", "subnet"), ("gossip.neighbours", 256)):
+                written = written.changed(key, value, Place("format 1", self.folder))
+        return written
 
     def table(self, name: str) -> pl.DataFrame:
         """nodes, windows, scores, flows, gossip or, after an emulated run, packets."""

@@ -9,19 +9,18 @@ import numpy as np
 
 from notation import InputError
 from testbed import scoring
+from testbed.decisions import score_recording
 from testbed.document import Place
 from testbed.folder import claim, publishing, write_json
 from testbed.recording import StoredRun, data_files, score_table
-from testbed.scenario import open_scenario
-from testbed.simulate import score_recording
 from testbed.site import open_site
-from testbed.training import prepare
+from testbed.training import prepare, prepare_lies
 from testbed.view import View
 
 
 def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
     stored = StoredRun(run)
-    written = open_scenario(run / "scenario.yaml")
+    written = stored.scenario()
     recorded = open_site(written)
     for now, then in zip(data_files(recorded), stored.manifest.get("data", []), strict=False):
         if now["sha256"] != then["sha256"]:
@@ -39,14 +38,16 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
             recorded, placement={name: np.isin(np.arange(len(recorded.agents)), r) for name, r in rows.items()}
         )
         features, heard, decided, truth = stored.grids(site.window)
-        scores = {model.name: score_recording(site, model, features, heard, view.progress) for model in models}
+        lies, scores, opinions = prepare_lies(site, truth, view.progress), {}, {}
+        for m in models:
+            scores[m.name], opinions[m.name] = score_recording(site, m, features, heard, truth, lies, view.progress)
         notes.append(
             f"New detectors were scored offline, on the windows and gossip of the {stored.metrics['engine']}d run."
         )
         metrics = {key: stored.metrics[key] for key in ("scenario", "engine", "valid", "invalid_reasons")} | {
             "run": str(run),
             "notes": notes + [f"That run is invalid: {reason}" for reason in stored.metrics["invalid_reasons"]],
-            "detectors": scoring.measure_all(site, models, scores, decided, truth),
+            "detectors": scoring.measure_all(site, models, scores, opinions, decided, truth),
             "recorded": stored.metrics["detectors"],
         }
         with publishing(folder) as partial:

@@ -6,12 +6,12 @@ from typing import Any
 from testbed import recording, scoring
 from testbed.federation import Federations
 from testbed.folder import publishing, write_json
-from testbed.latency import measure_faults, measure_gossip
+from testbed.latency import deliveries, measure_faults, measure_gossip
 from testbed.report import add_report
 from testbed.scenario import Engine
 from testbed.simulate import simulate
 from testbed.site import Site
-from testbed.training import prepare
+from testbed.training import prepare, prepare_lies
 from testbed.truth import find_truth
 from testbed.view import View
 from testbed.workload import plan_run
@@ -26,16 +26,18 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     workload = plan_run(site)
     federations = Federations(engine)
     models, notes = prepare(site, view.progress, federations)
+    truth = find_truth(site, workload)
+    lies = prepare_lies(site, truth, view.progress)
     if engine == "emulate":
         from testbed.emulate import emulate
 
-        outcome = emulate(site, workload, models, view)
+        outcome = emulate(site, workload, models, truth, lies, view)
     else:
-        outcome = simulate(site, workload, models, view.progress)
+        outcome = simulate(site, workload, models, truth, lies, view.progress)
 
     view.progress("Scoring and saving", 0)
     outcome.invalid_reasons += federations.invalid_reasons
-    truth = find_truth(site, workload).until(outcome.decided.shape[1])
+    truth = truth.until(outcome.decided.shape[1])
     if site.playlist:
         notes += site.playlist.notes
         due = int(workload.flows["packets_out"].sum() + workload.flows["packets_back"].sum())
@@ -45,6 +47,7 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         notes.append("The scenario has no attack, so the detectors learnt from every built-in kind.")
     if site.attacks and not truth.attacks:
         notes.append("No attack reached a monitored host within the duration.")
+    delivered = deliveries(site, outcome)
     metrics = {
         "scenario": site.scenario.name,
         "engine": engine,
@@ -52,9 +55,9 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         "invalid_reasons": outcome.invalid_reasons,
         "notes": notes,
         "packets": outcome.packets,
-        "detectors": scoring.measure_all(site, models, outcome.scores, outcome.decided, truth),
-        "gossip": measure_gossip(site, outcome),
-        "faults": measure_faults(site, outcome),
+        "detectors": scoring.measure_all(site, models, outcome.scores, outcome.opinions, outcome.decided, truth),
+        "gossip": measure_gossip(site, outcome, delivered),
+        "faults": measure_faults(site, outcome, delivered),
         "federation": federations.reports,
         "health": outcome.health,
         "skipped": site.playlist.skipped if site.playlist else {},

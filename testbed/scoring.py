@@ -4,6 +4,7 @@ Scores are (agents, windows), and NaN where a detector did not decide.
 """
 
 import bisect
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from testbed.site import Site
 from testbed.truth import Truth
 
 INCIDENT_S = 30.0  # one false incident covers this long
+SUSPECT = 0.25  # the share of windows in which its peers set a host aside
+SETTLED = 10  # the window from which a newcomer is compared with its peers
 FEWEST_ALERTS = 3  # attack-free time worth fewer budgeted alerts than this cannot set a threshold
 
 
@@ -106,26 +109,69 @@ def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -
 
 
 def measure_all(
-    site: Site, models: Sequence[Model], scores: dict[str, np.ndarray], decided: np.ndarray, truth: Truth
+    site: Site,
+    models: Sequence[Model],
+    scores: dict[str, np.ndarray],
+    opinions: dict[str, Any],
+    decided: np.ndarray,
+    truth: Truth,
 ) -> dict[str, Any]:
-    return {
-        model.name: measure(scores[model.name], model.threshold, decided, truth, site.names, site.placement[model.name])
-        | {"calibration": model.calibration}
-        for model in models
-    }
+    results, counted = {}, site.counted[:, : decided.shape[1]]
+    for model in models:
+        own, placed = scores[model.name], site.placement[model.name]
+        results[model.name] = (
+            measure(own, model.threshold, decided, truth, site.names, placed, counted)
+            | {"calibration": model.calibration}
+            | _of_peers(opinions.get(model.name, {}))
+            | _of_newcomers(site, own, truth, placed[:, None] & counted)
+        )
+    return results
+
+
+def _of_peers(opinions: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    shares = defaultdict(list)
+    for opinion in opinions.values():
+        for peer, share in opinion.get("strayed", {}).items():
+            shares[peer].append(share)
+    usual = {peer: float(np.median(values)) for peer, values in shares.items()}
+    neighbours = {host: opinion["neighbours"] for host, opinion in opinions.items() if "neighbours" in opinion}
+    results = {"suspects": {peer: share for peer, share in usual.items() if share >= SUSPECT}} if shares else {}
+    return results | ({"neighbours": neighbours} if neighbours else {})
+
+
+def _of_newcomers(site: Site, scores: np.ndarray, truth: Truth, counted: np.ndarray) -> dict[str, Any]:
+    """ROC-AUC from the tenth window after each join, beside that of the settled hosts in the same windows."""
+    absent = site.absent[:, : scores.shape[1]]
+    steps = np.arange(absent.shape[1])
+    age = steps - np.maximum.accumulate(np.where(absent, steps, -1), axis=1)  # 1 in its first window
+    joined = np.isin(site.names, [*site.deployment.newcomers])[:, None]
+    new = joined & (age >= SETTLED) & counted & (truth.label >= 0)
+    if not new.any():
+        return {}
+    beside = np.zeros(new.shape, bool)
+    np.logical_or.at(beside, site.circle, new)
+    old = beside[site.circle] & ~joined & counted & (truth.label >= 0)
+    areas = [_ranking(scores[cells], truth.label[cells] > 0)["roc_auc"] for cells in (new, old)]
+    return {"newcomers": {"joins": int((new & (age == SETTLED)).sum()), "roc_auc": areas[0], "peers_roc_auc": areas[1]}}
 
 
 def measure(
-    scores: np.ndarray, threshold: float, decided: np.ndarray, truth: Truth, names: Sequence[str], placed: np.ndarray
+    scores: np.ndarray,
+    threshold: float,
+    decided: np.ndarray,
+    truth: Truth,
+    names: Sequence[str],
+    placed: np.ndarray,
+    counted: np.ndarray | bool = True,
 ) -> dict[str, Any]:
-    """One detector's entry in metrics.json. `placed` marks the agents that run it."""
+    """One detector's entry in metrics.json. `placed` marks the agents that run it, `counted` their windows."""
     alerts, quiet = scores > threshold, truth.quiet()
     caught = delays(alerts, decided, truth)
     incidents = count_incidents(np.flatnonzero(alerts.any(axis=0) & quiet), truth.window)
     hours = float(quiet.sum() * truth.window / 3600)
-    known, attacked = (truth.label >= 0) & placed[:, None], truth.label > 0
+    known, attacked = (truth.label >= 0) & placed[:, None] & counted, truth.label > 0
     union = attacked[placed].any(axis=0)
-    union_known = union | known[placed].all(axis=0)
+    union_known = union | (truth.label[placed] >= 0).all(axis=0)
     labelled = bool(known.any())
     result: dict[str, Any] = {
         "attacks": len(caught) if labelled else None,

@@ -1,16 +1,19 @@
 """A scenario with every name resolved: its network, its streams and where detectors run.
 
-An *agent* is the detector process of one monitored node. Agents are numbered subnet by subnet.
+An *agent* is the detector process of one monitored node. Agents are numbered circle by circle.
 """
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from detector.gossip.exchange import START_S
+from detector.interface import Deployment
 from notation import SettingError, suggest
 from testbed import faults
+from testbed.circles import make_circles
 from testbed.document import Document
 from testbed.replay import Playlist, load_playlist
 from testbed.scenario import Scenario, validate
@@ -19,7 +22,7 @@ from traffic.kinds import KINDS
 from traffic.settings import Replay, Stream
 
 MAX_FLOWS, MAX_PACKETS, MAX_HOST_WINDOWS = 30_000_000, 2_000_000_000, 10_000_000
-_TURN_S, _TURNS_SHARE = 0.0016, 0.4  # for each agent in earlier subnets; and at most, of the deadline
+_TURN_S, _TURNS_SHARE = 0.0016, 0.4  # for each agent in earlier circles; and at most, of the deadline
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Site:
     playlist: Playlist | None
     timeline: list[faults.Phase]
     agents: np.ndarray  # their nodes
+    circle: np.ndarray  # by agent: its place in `circles`
     placement: dict[str, np.ndarray]  # by detector: which agents run it
 
     @property
@@ -64,17 +68,14 @@ class Site:
 
     @property
     def windows(self) -> int:
-        return int(self.duration / self.window + 1e-9)
+        return self.windows_in(self.duration)
+
+    def windows_in(self, duration: float) -> int:
+        return int(duration / self.window + 1e-9)
 
     @cached_property
     def names(self) -> list[str]:
         return [self.plan.names[node] for node in self.agents]
-
-    @cached_property
-    def circle(self) -> np.ndarray:
-        """By agent: its place in `subnets`. An agent on a balancer is alone."""
-        keys = np.where(self.agents < self.plan.hosts, self.plan.subnet[self.agents], self.plan.hosts + self.agents)
-        return np.unique(keys, return_inverse=True)[1]
 
     @cached_property
     def circles(self) -> list[range]:
@@ -83,14 +84,14 @@ class Site:
 
     @cached_property
     def turns(self) -> list[float]:
-        """By subnet: how long after a window's end its agents take it up. If all did at once, they would
+        """By circle: how long after a window's end its agents take it up. If all did at once, they would
         queue for this machine's few cores, and their gossip would measure that."""
         step = min(_TURN_S, _TURNS_SHARE * self.scenario.gossip.deadline / len(self.agents))
         return [members.start * step for members in self.circles]
 
     @cached_property
     def regions(self) -> list[tuple[list[range], int]]:
-        """By subnet: the subnets that its alerts can reach (not across a NAT), and its place among them."""
+        """By circle: the circles that its alerts can reach (not across a NAT), and its place among them."""
         by_side: dict[int, list[range]] = {}
         regions = []
         for members in self.circles:
@@ -107,13 +108,56 @@ class Site:
         rows[self.agents] = np.arange(len(self.agents))
         return rows
 
+    @cached_property
+    def cliques(self) -> np.ndarray:
+        """By agent: a number for the peers with which it trains. That is its circle, but a learned graph trains
+        on what it should find: the hosts that the same benign streams reach."""
+        if self.scenario.gossip.graph != "learned":
+            return self.circle
+        reached = [np.isin(self.agents, self.plan.servers(route.targets)) for route in self.benign]
+        others = np.where(np.any(reached, axis=0), -1, self.plan.subnet[self.agents])
+        return np.unique(np.column_stack([self.circle, others, *reached]), axis=0, return_inverse=True)[1]
+
+    @cached_property
+    def deployment(self) -> Deployment:
+        settings, joining = self.scenario.detectors, faults.newcomers(self.scenario.faults, self.plan)
+        lag = {"none": 0, "oracle": 1, "analyst": max(round(settings.analyst.delay / self.window), 1)}
+        names = frozenset(self.plan.names[host] for host in joining)
+        return Deployment(lag[settings.feedback], names, settings.newcomers)
+
+    @cached_property
+    def foreseen(self) -> "Site":
+        """The site as training may know it: with no faults, and none of the `unforeseen` streams."""
+        known = {
+            section: {name: s for name, s in getattr(self.scenario, section).items() if not _is_unforeseen(s)}
+            for section in ("traffic", "attacks")
+        }
+        benign, attacks = ([r for r in routes if not r.stream.unforeseen] for routes in (self.benign, self.attacks))
+        scenario, timeline = self.scenario.model_copy(update=known | {"faults": []}), faults.timeline([], self.plan, 0)
+        return replace(self, scenario=scenario, benign=benign, attacks=attacks, timeline=timeline)
+
     def running(self, margin: float = START_S) -> np.ndarray:
         """(agents, windows): no fault stops it from the window's start until `margin` after its end."""
-        up, starts = np.ones((len(self.agents), self.windows), bool), np.arange(self.windows) * self.window
-        for phase, end in zip(self.timeline, [*(p.start for p in self.timeline[1:]), np.inf], strict=True):
-            overlaps = (starts < end - 1e-9) & (starts + self.window + margin >= phase.start)
-            up[np.ix_(phase.stopped[self.agents], overlaps)] = False
-        return up
+        return ~self._during([phase.stopped for phase in self.timeline], margin)
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """(agents, windows): it neither lies nor is absent."""
+        return ~self._during([phase.ignored for phase in self.timeline], START_S)
+
+    @cached_property
+    def absent(self) -> np.ndarray:
+        """(agents, windows)"""
+        return self._during([phase.absent for phase in self.timeline], START_S)
+
+    def _during(self, marks: list[np.ndarray], margin: float) -> np.ndarray:
+        """(agents, windows) that overlap a phase in which their node is marked."""
+        marked, starts = np.zeros((len(self.agents), self.windows), bool), np.arange(self.windows) * self.window
+        times = [*(phase.start for phase in self.timeline), np.inf]
+        for nodes, (start, end) in zip(marks, itertools.pairwise(times), strict=True):
+            first, last = starts.searchsorted([start - self.window - margin, end - 1e-9])
+            marked[nodes[self.agents], first:last] = True
+        return marked
 
     def estimate(self) -> tuple[float, float]:
         """About how many flows and packets the run has."""
@@ -157,13 +201,17 @@ def make_site(scenario: Scenario) -> Site:
     usual = playlist.monitored if playlist else []
     usual = usual + [host for route in benign + attacks for host in plan.servers(route.targets)]
     placed = _place_detectors(scenario, plan, usual)
-    agents = np.unique([node for nodes in placed.values() for node in nodes])
+    circles = make_circles(plan, sorted(set().union(*placed.values())), scenario.gossip)
+    agents, circle = np.concatenate(circles), np.repeat(np.arange(len(circles)), [*map(len, circles)])
     placement = {name: np.isin(agents, nodes) for name, nodes in placed.items()}
-    site = Site(
-        scenario, plan, duration, benign, attacks, playlist, faults.timeline(scenario.faults, plan), agents, placement
-    )
+    timeline = faults.timeline(scenario.faults, plan, duration)
+    site = Site(scenario, plan, duration, benign, attacks, playlist, timeline, agents, circle, placement)
     _check(site)
     return site
+
+
+def _is_unforeseen(entry: Stream | Replay) -> bool:
+    return isinstance(entry, Stream) and entry.unforeseen
 
 
 def _route(plan: Plan, key: str, stream: Stream) -> Route:
@@ -199,6 +247,11 @@ def _check(site: Site) -> None:
         raise SettingError("gossip.deadline", problem)
     if not site.windows:
         raise SettingError("duration", f"{site.duration:g}s does not hold one window of {site.window:g}s; lengthen it")
+    if not site.playlist and all(route.stream.unforeseen for route in site.benign + site.attacks):
+        raise SettingError("traffic", "every stream is unforeseen, which leaves nothing to learn from; unmark one")
+    for number, fault in enumerate(site.scenario.faults):
+        if fault.poison and not np.isin(site.plan.resolve(fault.poison, ""), site.agents).any():
+            raise SettingError(f"faults.{number}.poison", "no detector runs there; name a monitored host")
     flows, packets = site.estimate()
     for what, count, limit in (
         ("flows", flows, MAX_FLOWS),

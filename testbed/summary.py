@@ -95,6 +95,10 @@ def _compare(repeats: list[dict[str, Any]]) -> dict[str, Any]:
         for attack in (attack for run in repeats for attack in run["detectors"][name]["per_attack"]):
             by_attack[attack["name"]].append(attack["time_to_detect_s"])
         means = {attack: float(np.mean(seconds)) for attack, seconds in by_attack.items()}
+        joins = [run["detectors"][name].get("newcomers") for run in repeats]
+        if joins := [new for new in joins if new and None not in new.values()]:
+            areas = {key: statistics.fmean(new[key] for new in joins) for key in ("roc_auc", "peers_roc_auc")}
+            total["newcomers"] = {"joins": sum(new["joins"] for new in joins), **areas}
         detectors[name] = total | {
             "by_attack": means,
             "geometric_mean_s": statistics.geometric_mean(means.values()) if means else None,

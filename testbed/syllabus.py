@@ -107,4 +107,4 @@ def training_site(site: Site) -> Site:
         return site
     same = detectors.model_copy(update={"hosts": other.detectors.hosts})
     with written.locating():
-        return make_site(other.model_copy(update={"detectors": same, "gossip": site.scenario.gossip}))
+        return make_site(other.model_copy(update={"detectors": same, "gossip": site.scenario.gossip})).foreseen

@@ -14,11 +14,14 @@ import cloudpickle
 import numpy as np
 
 from detector.interface import Course, Detector, Episode, score_episode
+from detector.kinship import Kinship
 from detector.plugin import Plugin
 from detector.settings import Choice
+from detector.trust import Trust
 from notation import RunError
-from testbed import cache, faults, scoring
+from testbed import cache, scoring
 from testbed.federation import Federations
+from testbed.lies import Lies, make_lies
 from testbed.models import FIXED_RULE, Model, Progress, use_one_thread
 from testbed.simulate import observe
 from testbed.site import Site
@@ -64,12 +67,12 @@ class Lessons:
     def truths(self) -> list[Truth]:
         return [truth for _, truth in self.data]
 
-    def episodes(self, placed: np.ndarray) -> list[Episode]:
+    def episodes(self, placed: np.ndarray, as_run: bool = False) -> list[Episode]:
+        """In the cliques that detectors train on or, `as_run`, in the circles that exchange messages."""
+        peers = self.site.circle if as_run else self.site.cliques
         rows = slice(None) if placed.all() else placed
         names = np.array(self.site.names)[rows].tolist()
-        return [
-            Episode(names, self.site.circle[rows], windows[rows], truth.label[rows]) for windows, truth in self.data
-        ]
+        return [Episode(names, peers[rows], windows[rows], truth.label[rows]) for windows, truth in self.data]
 
     def spread(self, scores: Sequence[np.ndarray], placed: np.ndarray) -> list[np.ndarray]:
         """Those agents' scores among all the site's."""
@@ -78,7 +81,7 @@ class Lessons:
         return list(full)
 
     def _simulate(self) -> list[tuple[np.ndarray, Truth]]:
-        site = replace(self.site, timeline=faults.timeline([], self.site.plan))
+        site = self.site
         stage = f"Simulating {'training' if self.purpose == TRAIN else 'calibration'} traffic"
 
         def episode(number: int) -> tuple[np.ndarray, Truth]:
@@ -102,12 +105,13 @@ class Lessons:
 
 def prepare(site: Site, progress: Progress, federations: Federations | None = None) -> tuple[list[Model], list[str]]:
     """The models of the scenario's detectors, and notes on federations and on what cannot learn from this data."""
+    notes, site = _feedback_notes(site), site.foreseen
     school, federations = training_site(site), federations or Federations()
     federations.check(school)
     train, validation = Lessons(school, TRAIN, progress), Lessons(school, VALIDATE, progress)
     calibration = validation if school is site else Lessons(site, VALIDATE, progress)
     cache.share(site.scenario.sure_to_be_cached(), lambda choice: _model(choice, train, validation, calibration))
-    models, notes = [], []
+    models = []
     for choice in site.scenario.detectors.run:
         if choice.entry and choice.entry.needs_labels and (lack := _lack(train)):
             notes.append(f"{choice.label} is left out: the part of the recording for learning has no {lack}.")
@@ -117,13 +121,24 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
             models.append(_model(choice, train, validation, calibration, trained))
         else:
             notes.append(f"{choice.label} is left out of the traffic run: it classifies flow records, not windows.")
-    if notes and not any(model.calibration != FIXED_RULE for model in models):
+    if len(models) < len(site.scenario.detectors.run) and not any(model.calibration != FIXED_RULE for model in models):
         label_free = [Choice(use="cusum"), Choice(use="autoencoder")]
         for placement in (site.placement, school.placement):
             placement |= dict.fromkeys((choice.label for choice in label_free), next(iter(placement.values())))
         models += [_model(choice, train, validation, calibration) for choice in label_free]
         notes.append("cusum and autoencoder, which need no labels, run instead.")
     return models, notes + federations.notes()
+
+
+def prepare_lies(site: Site, truth: Truth, progress: Progress) -> Lies | None:
+    if not any(fault.poison for fault in site.scenario.faults):
+        return None
+    return make_lies(site, truth, Lessons(site.foreseen, VALIDATE, progress).episodes(np.ones(len(site.agents), bool)))
+
+
+def _feedback_notes(site: Site) -> list[str]:
+    oracle = site.scenario.detectors.feedback == "oracle"
+    return ["Not deployable: an oracle told the learning detectors the true label of every window."] * oracle
 
 
 def _lack(train: Lessons) -> str | None:
@@ -141,10 +156,12 @@ def _model(
     """`trained` is a stored detector and its hash, which then needs only its threshold."""
     settings, placed = train.site.scenario.detectors, train.site.placement[choice.label]
     options = choice.options().model_dump() if choice.entry else choice.options()
+    vet, site = bool(choice.entry) and options.pop("vet", False), calibration.site
     source = (
         choice.entry.where if choice.entry else [choice.use, Path(choice.use.rpartition(":")[0]).read_bytes().hex()]
     )
-    key = cache.digest(cache.code(*_MODEL_CODE), train.key, source, options, placed.tolist(), settings.false_alerts)
+    peers = train.site.cliques.tolist(), placed.tolist()
+    key = cache.digest(cache.code(*_MODEL_CODE), train.key, source, options, peers, settings.false_alerts)
     key = cache.digest(key, trained[1]) if trained else key
 
     def fit() -> bytes:
@@ -174,19 +191,30 @@ def _model(
 
     def calibrate(stored: Callable[[], bytes]) -> Model:
         model = Model(choice.label, stored(), key, 0, 0.0, FIXED_RULE)
-        detector, here = model.load(), calibration.site.placement[choice.label]
+        detector, here = model.load(), site.placement[choice.label]
+        model = replace(model, width=detector.deployed(site.deployment).width)
         if detector.threshold is not None:
-            return replace(model, width=detector.deployed().width, threshold=detector.threshold)
-        scores, episodes = [], calibration.episodes(here)
+            return replace(model, threshold=detector.threshold)
+        scores, episodes = [], calibration.episodes(here, as_run=True)
+
+        def in_graph(inner: Detector) -> Detector:
+            if not inner.width or site.scenario.gossip.graph != "learned":
+                return inner
+            return Kinship(inner, episodes[0].names, site.plan.subnet[site.agents[here]], site.cliques[here])
+
+        # The threshold is that of hosts which trust all their peers, as they mostly do.
+        vetted = Trust(detector, calibration.episodes(here)) if detector.width and vet else detector
+        model, detector = replace(model, stored=cloudpickle.dumps(in_graph(vetted))), in_graph(detector)
         for episode in episodes:
             scores.append(score_episode(detector, episode))
             calibration.progress(f"Calibrating {choice.label}", len(scores) / len(episodes))
         threshold, how = scoring.calibrate(calibration.spread(scores, here), calibration.truths, settings.false_alerts)
         hours = sum(int(truth.quiet().sum()) * truth.window for truth in calibration.truths) / 3600
-        return replace(model, width=detector.deployed().width, threshold=threshold, calibration=how, quiet_hours=hours)
+        return replace(model, threshold=threshold, calibration=how, quiet_hours=hours)
 
     if not choice.entry:  # a user's class may read files or import modules that no hash here would cover
         return calibrate(fit)
-    calibrated = cache.digest(key, calibration.key, calibration.site.placement[choice.label].tolist())
+    live = vet, bool(site.deployment.lag), site.scenario.gossip.graph == "learned", site.circle.tolist()
+    calibrated = cache.digest(key, calibration.key, site.placement[choice.label].tolist(), live)
     model = cache.remember(calibrated, lambda: calibrate(lambda: trained[0] if trained else cache.remember(key, fit)))
     return replace(model, name=choice.label)

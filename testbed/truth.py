@@ -51,7 +51,7 @@ def find_truth(site: Site, workload: Workload) -> Truth:
     """A generated attack labels its hosts from its first packet to its last; a recorded one, the windows that
     hold its packets, since a recording does not say what its attacker meant between them.
     """
-    window, windows = site.window, int(workload.duration / site.window + 1e-9)
+    window, windows = site.window, site.windows_in(workload.duration)
     label = np.zeros((len(site.agents), windows), np.int8)
     if site.playlist and not site.playlist.labelled:
         label[:] = UNLABELLED
@@ -98,5 +98,7 @@ def find_truth(site: Site, workload: Workload) -> Truth:
         for burst in np.split(members, np.flatnonzero(gaps >= QUIET_S) + 1):
             name, agents = workload.attacks[flows["attack"][burst[0]] - 1].name, np.unique(reached[:, burst])
             truth.attacks.append(Span(name, first[burst].min(), last[burst].max(), agents[agents >= 0].tolist()))
+    if len(site.timeline) > 1:
+        label[site.absent & (label > 0)] = BENIGN
     truth.attacks.sort(key=lambda attack: attack.start)
     return truth.until(windows)

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from numba import njit
@@ -113,7 +114,11 @@ def build(site: Site, bursts: Sequence[Burst], recorded_from: float, duration: f
     flows = flows.take(order)
     if script is not None:
         script["flow"] = order.argsort()[script["flow"]]
-    flows["server"] = lanes.balance(plan, flows["client"], flows["target"], dice("balancers"))
+    turns, stretches = dice("balancers"), [next(p) for _, p in groupby(site.timeline, lambda p: p.absent.tobytes())]
+    for phase, part in zip(
+        stretches, np.split(flows, flows["start"].searchsorted([p.start for p in stretches[1:]])), strict=True
+    ):
+        part["server"] = lanes.balance(plan, part["client"], part["target"], turns, phase.absent)
     flows["lag"] = plan.trip(flows["client"], flows["server"]) + _ANSWER_S
     # A recorded flow keeps its port, unless a NAT or a balancer has to know it by one.
     ported = (order >= len(recorded)) | lanes.rewritten(plan, flows["client"], flows["server"])

@@ -19,19 +19,22 @@ _SPARE = 8  # ports held for each one that a lane needs at its busiest
 LANE_PORT = np.dtype([("client", "i4"), ("target", "i4"), ("server", "i4"), ("port", "u2")])
 
 
-def balance(plan: Plan, clients: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The server of each flow; flows come in order of their start."""
+def balance(
+    plan: Plan, clients: np.ndarray, targets: np.ndarray, rng: np.random.Generator, absent: np.ndarray | None = None
+) -> np.ndarray:
+    """The server of each flow; flows come in order of their start. `absent` marks nodes to pass over."""
     servers = targets.copy()
     for balancer in plan.balancers.values():
         rows = np.flatnonzero(targets == balancer.node)
+        backends = [host for host in balancer.backends if absent is None or not absent[host]] or balancer.backends
         if balancer.policy == "round_robin":
             turns = np.arange(len(rows))
         elif balancer.policy == "random":
-            turns = rng.integers(len(balancer.backends), size=len(rows))
+            turns = rng.integers(len(backends), size=len(rows))
         else:
             sources, which = np.unique(plan.public(clients[rows], targets[rows]), return_inverse=True)
             turns = np.array([source_hash(source) for source in sources], np.int64)[which]
-        servers[rows] = np.array(balancer.backends)[turns % len(balancer.backends)]
+        servers[rows] = np.array(backends)[turns % len(backends)]
     return servers
 
 

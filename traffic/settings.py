@@ -41,6 +41,8 @@ class Stream(Settings):
     """The share of connections that open and then go silent."""
     port: int | None = Field(None, ge=1, le=60999)
     """Destination port. By default the balancer's, or the kind's own."""
+    unforeseen: bool = False
+    """Keep it out of training and calibration."""
 
     @field_validator("kind")
     @classmethod

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from notation import SettingError
-from testbed import faults
 from testbed.audit import controls, inversion, leaks
 from testbed.audit.traces import Audit, Finding
 from testbed.document import Document
@@ -27,8 +26,7 @@ CHECKS = {
 
 
 def run_audit(written: Document, out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
-    site = open_site(written)
-    site = replace(site, timeline=faults.timeline([], site.plan))
+    site = open_site(written).foreseen
     with claim(out, f"{site.scenario.name}-audit") as folder, written.locating():
         if site.playlist:
             raise SettingError("traffic", "an audit needs generated traffic; for a file, use `testbed inspect`")

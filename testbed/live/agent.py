@@ -4,11 +4,13 @@ import contextlib
 import functools
 import math
 import os
+import pickle
 import select
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from detector.gossip import wire
 from detector.gossip.exchange import START_S
 from detector.gossip.routes import SHARE, WANT, Send, places
 from detector.interface import Detector, Peers
+from testbed.analyst import judged
 from testbed.live.job import Clock, Job
 from testbed.outcome import to_mask
 from testbed.peers import make_alerts, make_exchange, message_width
@@ -64,9 +67,16 @@ class Mind:
             scores[number] = detector.score(window[None], peers, state)[0, 0]
         return scores, sum(detector.graph_s for _, detector, *_ in self._parts)
 
+    def advise(self, verdicts: np.ndarray) -> None:
+        for number, detector, state, *_ in self._parts:
+            detector.advise(verdicts[number, None], state)
+
+    def opinions(self, name: str) -> dict[int, dict[str, Any]]:
+        return {number: detector.opinions([name], state)[0] for number, detector, state, *_ in self._parts}
+
 
 class Agent:
-    def __init__(self, job: Job, detectors: Sequence[Detector], agent: int, key: bytes) -> None:
+    def __init__(self, job: Job, detectors: Sequence[Detector], agent: int, key: bytes, verdicts: np.ndarray) -> None:
         site, width = job.site, message_width(job.models)
         self._job, self._site, self._me = job, site, agent
         self._members = site.circles[site.circle[agent]]
@@ -83,6 +93,8 @@ class Agent:
         self._thresholds = np.array([model.threshold for model in job.models])
         # A user's code may spin, and must not take the machine with it.
         self._arithmetic = _ARITHMETIC * all(choice.entry for choice in site.scenario.detectors.run)
+        self._verdicts, liar = verdicts[:, agent], not (site.counted[agent] | site.absent[agent]).all()
+        self._lies = pickle.loads(job.lies.read().data) if liar else None
         self._clock = Clock(0, 1.0)
         self._drain(0.0)
         rehearse(job, detectors, agent)  # pays for the first touch of each page before the clock starts
@@ -102,7 +114,8 @@ class Agent:
                 self._drain(end)
                 features = summarise(self._meter.close(end), self._rows, 1, window * site.window, end)
                 self._window_end += site.window
-                self._messages[window][self._me - self._members.start] = self._mind.share(features)
+                seen = self._lies.told(features, (self._me, window)) if self._lies else features
+                self._messages[window][self._me - self._members.start] = self._mind.share(seen)
                 self._messages.pop(window - 1, None)
                 features_s = time.thread_time() - began
 
@@ -115,7 +128,9 @@ class Agent:
 
                 began, heard = time.thread_time(), self._exchange.held[window]
                 among = np.array([heard >> place & 1 for place in range(len(self._members))], bool)
-                scores, graph_s = self._mind.score(features, self._messages[window], among)
+                scores, graph_s = self._mind.score(seen, self._messages[window], among)
+                if not site.counted[self._me, window]:
+                    scores[:] = np.nan
                 decided, policy_s = clock.now(), time.thread_time() - began - graph_s
                 if ((scores > self._thresholds) & ~ringing).any():
                     self._send(self._alerts.alert(window, decided))
@@ -123,13 +138,18 @@ class Agent:
                 ringing = scores > self._thresholds
                 row = (self._me, window, decided, to_mask(heard), features[0], scores, features_s, graph_s, policy_s)
                 self._job.logs.decisions.append([row])
+                if due := judged(site, window + 1):
+                    self._prioritise(0)  # training must not hold up the peers that have yet to decide
+                    self._mind.advise(self._verdicts[:, due])
+                    self._prioritise(min(self._arithmetic, _WAITING))
             self._window_end = math.inf
             self._serve(self._job.end)
         finally:
             self._prioritise(0)
             self._drain(math.inf)
             report = {"drops": self._capture.drops(), "rejected": self._wire.rejected, "memory_mib": _memory_mib()}
-            self._job.logs.note("agent", report)
+            name = site.names[self._me]
+            self._job.logs.note("agent", report | {"name": name, "opinions": self._mind.opinions(name)})
 
     def _prioritise(self, priority: int) -> None:
         if not priority or not hurry(priority):

@@ -18,6 +18,8 @@ class Job:
     ring_frames: int
     logs: Logs
     workload: Log  # pickled; only the sender loads it, so the labels are never in an agent's memory
+    truth: Log  # pickled, for the analyst alone
+    lies: Log  # pickled, for liars alone
 
     @property
     def end(self) -> float:

@@ -24,6 +24,7 @@ import numpy as np
 
 from notation import InputError, RunError
 from testbed.live.agent import Agent, rehearse
+from testbed.live.analyst import run_analyst
 from testbed.live.job import Clock, Job
 from testbed.live.logs import Logs
 from testbed.live.sender import run_sender
@@ -108,7 +109,14 @@ def supervise(job: Job) -> None:
     keep = [ready_out, go_in, job.workload.descriptor, *(wire.fileno() for wire in wires.values())]
     processes.start("the sender", keep, lambda: run_sender(job, wires, wait_for_start))
 
-    detectors, key = [model.load().deployed() for model in job.models], secrets.token_bytes(32)
+    shape = len(job.models), len(site.agents), site.windows * bool(site.deployment.lag)
+    verdicts = np.ndarray(shape, np.int8, mmap.mmap(-1, math.prod(shape) + 1))
+    if site.deployment.lag:
+        verdicts[:] = -1
+        keep = [ready_out, go_in, job.truth.descriptor]
+        processes.start("the analyst", keep, lambda: run_analyst(job, verdicts, wait_for_start))
+
+    detectors, key = [model.deploy(site.deployment) for model in job.models], secrets.token_bytes(32)
     rehearse(job, detectors, 0)
     Capture("lo", 0, 0, 1).read(0, slowdown)  # loads its compiled code once, for all agents to share
     gc.freeze()
@@ -118,14 +126,15 @@ def supervise(job: Job) -> None:
 
         def work() -> None:
             seal.join(namespace)
-            Agent(job, detectors, agent, key).run(wait_for_start(), first_window)
+            Agent(job, detectors, agent, key, verdicts).run(wait_for_start(), first_window)
 
-        return processes.start(f"the detector on {site.names[agent]}", [namespace, ready_out, go_in], work)
+        keep = [namespace, ready_out, go_in, job.lies.descriptor]
+        return processes.start(f"the detector on {site.names[agent]}", keep, work)
 
     pids = {agent: start_agent(agent, 0) for agent in np.flatnonzero(~site.timeline[0].stopped[site.agents]).tolist()}
     os.close(ready_out)
     with open(ready_in, "rb") as ready:
-        if len(ready.read()) != len(pids) + 1:
+        if len(ready.read()) != len(processes.names) - bool(network.relay):
             raise RunError("a process died while starting; is the machine out of memory?")
     network.apply(site.timeline[0])
     origin[0] = time.time_ns() + int((_START_DELAY_S + len(pids) / 2000) * 1e9)

@@ -10,7 +10,7 @@ from torch.nn.utils import parameters_to_vector
 from torch_geometric.nn import GATConv
 
 from detector.graph import Gat, embed_views, infomax_loss
-from detector.interface import Course, Episode, score_episode, score_subnet
+from detector.interface import Course, Deployment, Episode, score_circle, score_episode
 from detector.learner import Learner
 from detector.network import Network
 from detector.online import Host
@@ -147,9 +147,9 @@ def test_encoders_that_go_on_learning_are_kept_together_by_averaging(monkeypatch
     learner.fit(lessons)
 
     def moved_and_apart():
-        online, heard = learner.deployed(), np.random.default_rng(0).random((6, 120, 6)) < 0.6
+        online, heard = learner.deployed(Deployment()), np.random.default_rng(0).random((6, 120, 6)) < 0.6
         state = online.start(unseen.names)
-        score_subnet(online, unseen.names, unseen.windows, heard | np.eye(6, dtype=bool)[:, None], state)
+        score_circle(online, unseen.names, unseen.windows, heard | np.eye(6, dtype=bool)[:, None], state)
         weights = torch.stack([parameters_to_vector(host.graph.parameters()) for host in state])
         return (weights.mean(dim=0) - state[0].trained).norm(), weights.std(dim=0).norm()
 
@@ -166,7 +166,7 @@ def test_benign_scores_run_no_higher_when_peers_are_missing():
 
     def tail(heard):
         scores = [
-            score_subnet(learner, "abc", e.windows[rows], heard, learner.start("abc"))[e.label[rows] == 0]
+            score_circle(learner, "abc", e.windows[rows], heard, learner.start("abc"))[e.label[rows] == 0]
             for e in lessons.train()
             for rows in e.subnets()
         ]

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from detector import plugin
-from detector.interface import Course, Episode, score_episode, score_subnet
+from detector.interface import Course, Episode, score_circle, score_episode
 from detector.plugin import Plugin
 from detector.window import FEATURES
 from notation import InputError, RunError
@@ -47,7 +47,7 @@ def test_a_missing_peer_is_stood_in_for_by_its_last_message_for_one_window(tmp_p
     detector = fitted(tmp_path, BUSY.replace("peer.values[0]", "peer.values[0] + 100 * peer.age"))
     heard = np.ones((2, 3, 2), bool)
     heard[0, 1:, 1] = False
-    assert score_subnet(detector, ["a", "b"], WINDOWS, heard, detector.start("ab"))[0].tolist() == [3, 304, 2]
+    assert score_circle(detector, ["a", "b"], WINDOWS, heard, detector.start("ab"))[0].tolist() == [3, 304, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,123 @@
+"""Bounding what a lying peer can do: each host sets aside the peers that stray from the median of them all.
+
+A host follows every number of every peer's messages at several speeds. The quickest catches a big lie at once,
+and the slowest a small one that lasts. A speed sees only the messages that the quicker ones let through, so
+an outburst leaves the slow ones as they were. A peer that has strayed often of late stays aside in between.
+
+Shapes: S speeds, N hosts, W windows, D floats.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from detector.interface import Detector, Episode, Peers
+from detector.screen import Screen, once_for_each_view
+
+_RATES = np.array([1, 0.15, 0.02, 0.003])  # of the moving averages, for each window
+_LIMITS = np.array([6.0, 4.5, 4.5, 4.5])  # in standard deviations of an honest peer's distance from the median
+_GRUDGE_RATE, _GRUDGE = 0.003, 0.02  # a moving average of how often a peer strays, and its limit
+_FEWEST = 3  # hosts, for a median that one of them cannot move at will
+
+
+@dataclass(frozen=True)
+class _Memory:
+    names: Sequence[str]
+    levels: np.ndarray  # (S, N, D)
+    grudges: np.ndarray  # (N,)
+    heard: np.ndarray  # (N,) windows so far
+    strayed: np.ndarray  # (N,)
+
+
+class Trust(Screen):
+    def __init__(self, inner: Detector, episodes: Sequence[Episode]) -> None:
+        """Learns from the benign windows of those episodes how honest hosts differ."""
+        super().__init__(inner)
+        names, hosts = episodes[0].names, len(episodes[0].names)
+        self._row = {name: row for row, name in enumerate(names)}
+        self._usual = np.zeros((hosts, inner.width), np.float32)
+        self._spread = np.full((len(_RATES), hosts, inner.width), np.inf)
+        for rows in episodes[0].subnets():
+            benign = np.concatenate([e.windows[rows][:, (e.label[rows] <= 0).all(axis=0)] for e in episodes], axis=1)
+            speeds = np.count_nonzero(_RATES * benign.shape[1] >= 10)  # slower ones could not be estimated
+            if len(rows) < _FEWEST or not speeds:
+                continue
+            messages = inner.share(benign, inner.start([names[row] for row in rows]))
+            self._usual[rows] = messages.mean(axis=1)
+            messages -= self._usual[rows, None]
+            spread, heard = self._spread.take(rows, axis=1), np.ones(messages.shape[1::-1], bool)
+            squares = _follow(messages, heard, np.zeros(spread.shape), np.zeros(len(rows)), spread)[2]
+            by_chance = np.sqrt(_RATES / (2 - _RATES))[:, None, None]  # what averaging leaves of plain noise
+            floor = by_chance * (0.2 * messages.std(axis=(0, 1)) + 1e-3)
+            self._spread[:speeds, rows] = np.hypot(np.sqrt(squares / len(heard)), floor)[:speeds]
+
+    def admit(self, peers: Peers, memory: np.ndarray) -> Peers:
+        rows = [self._row[name] for name in peers.names]
+        values = peers.values[..., : self._usual.shape[1]] - self._usual[rows, None]
+        spread, admitted = self._spread.take(rows, axis=1), peers.heard.copy()
+
+        def follow(known: _Memory | None, heard: np.ndarray) -> tuple[_Memory, tuple[np.ndarray, np.ndarray]]:
+            known = known or _Memory(peers.names, np.zeros(spread.shape), *np.zeros((3, len(rows))))
+            levels, grudges = known.levels.copy(), known.grudges.copy()
+            strays, leans, _ = _follow(values, heard, levels, grudges, spread)
+            counts = known.heard + heard.sum(axis=0), known.strayed + np.count_nonzero(strays, axis=0)
+            return _Memory(peers.names, levels, grudges, *counts), (strays, leans)
+
+        for host, (strays, leans) in enumerate(once_for_each_view(follow, memory, peers.heard)):
+            # A peer that strays as this host does is under the same attack.
+            admitted[host] &= strays & ~leans[:, peers.own[host], None] == 0
+        return replace(peers, heard=admitted)
+
+    def opinion(self, name: str, memory: _Memory) -> dict[str, Any]:
+        counts = zip(memory.names, memory.strayed.tolist(), memory.heard.tolist(), strict=True)
+        return {"strayed": {peer: strayed / heard for peer, strayed, heard in counts if heard and peer != name}}
+
+
+@njit(cache=True, nogil=True)
+def _follow(
+    values: np.ndarray, heard: np.ndarray, levels: np.ndarray, grudges: np.ndarray, spread: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Moves levels and grudges on. Returns who is past a limit and who is most of the way there, as (W, N)
+    masks with a bit for each number and direction; and the (S, N, D) sums of squared distances from the median."""
+    hosts, windows, width = values.shape
+    strays, leans = np.zeros((windows, hosts), np.int64), np.zeros((windows, hosts), np.int64)
+    squares, ranked, trusted = np.zeros(levels.shape), np.empty(hosts), np.empty(hosts, np.bool_)
+    for window in range(windows):
+        for speed in range(len(_RATES) if heard[window].sum() >= _FEWEST else 0):
+            for host in range(hosts):
+                trusted[host] = heard[window, host] and not strays[window, host]
+            for number in range(width):
+                level, total, count = levels[speed, :, number], 0.0, 0
+                for host in range(hosts):
+                    if trusted[host]:
+                        total, count = total + values[host, window, number], count + 1
+                stand_in, count = total / max(count, 1), 0
+                for host in range(hosts):
+                    value = values[host, window, number] if trusted[host] else stand_in
+                    level[host] += _RATES[speed] * (value - level[host])
+                    if heard[window, host]:
+                        place, count = count, count + 1
+                        while place and ranked[place - 1] > level[host]:
+                            ranked[place], place = ranked[place - 1], place - 1
+                        ranked[place] = level[host]
+                median = (ranked[count // 2] + ranked[(count - 1) // 2]) / 2
+                scatter = np.inf  # from the shortest span that holds a majority: under attack honest hosts differ more
+                for low in range(count - count // 2):
+                    scatter = min(scatter, (ranked[low + count // 2] - ranked[low]) / 1.35)
+                for host in range(hosts):
+                    if heard[window, host]:
+                        distance = level[host] - median
+                        squares[speed, host, number] += distance**2
+                        far = abs(distance) / max(spread[speed, host, number], scatter) / _LIMITS[speed]
+                        bit = 1 << (number % 31 * 2 + (distance > 0))
+                        leans[window, host] |= bit * (far > 0.75)
+                        strays[window, host] |= bit * (far > 1)
+        for host in range(hosts):
+            grudges[host] += _GRUDGE_RATE * ((strays[window, host] != 0) - grudges[host])
+            held = (heard[window, host] and grudges[host] > _GRUDGE) << 62
+            strays[window, host] |= held
+            leans[window, host] |= held
+    return strays, leans, squares

@@ -1,0 +1,13 @@
+# Two of the eight backends of behind-nat.yaml lie to their peers. `trusting` believes them.
+extends: ../behind-nat.yaml
+duration: 4m
+
+faults:
+  - {at: 0s, poison: [web7, web8], mode: loud}
+
+detectors:
+  run:
+    - ppo_dgi
+    - {use: ppo_dgi, name: trusting, vet: false}
+    - cusum_pooled
+    - ppo
