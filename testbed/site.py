@@ -116,7 +116,10 @@ class Site:
             return self.circle
         reached = [np.isin(self.agents, self.plan.servers(route.targets)) for route in self.benign]
         others = np.where(np.any(reached, axis=0), -1, self.plan.subnet[self.agents])
-        return np.unique(np.column_stack([self.circle, others, *reached]), axis=0, return_inverse=True)[1]
+        numbers: dict[tuple, int] = {}
+        return np.array(
+            [numbers.setdefault(key, len(numbers)) for key in zip(self.circle, others, *reached, strict=True)]
+        )
 
     @cached_property
     def deployment(self) -> Deployment:

@@ -131,7 +131,7 @@ def test_feedback_ends_the_false_alerts_of_a_shift_and_a_newcomer_inherits_that(
 
 def test_the_engines_agree_with_a_liar_a_newcomer_a_learned_graph_and_an_oracle(testbed, small):
     changes = {
-        "duration": "26s",
+        "duration": "35s",
         "traffic__app": "{kind: syn_flood, from: client, to: store, rate: 15/s, unforeseen: true}",
         "faults": "[{at: 3s, poison: web5, mode: loud, strength: 3}, {at: 4s, join: web6}]",
         "detectors__run": f"[{LEARNER}]",
