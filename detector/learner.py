@@ -1,6 +1,6 @@
 """The learning detector: training its network, and running it behind the detector interface.
 
-Shapes: R rows, N hosts in a row, T windows, F features. A row holds whole subnets of one episode.
+Shapes: R rows, N hosts in a row, T windows, F features.
 """
 
 import copy
@@ -21,6 +21,7 @@ from detector.graph import embed_views, infomax_loss
 from detector.interface import Course, Deployment, Detector, Episode, Peers, score_episode
 from detector.network import MESSAGE_BOUND, Network, context
 from detector.ppo import CHUNK, Chunks, RecurrentPPO
+from detector.rows import Rows, disrupt
 from detector.scaling import Scaler
 from detector.settings import LearnerOptions
 
@@ -46,7 +47,8 @@ class Learner(Detector):
         self.network = Network(options, train[0].windows.shape[2], kinds)
         self.network.start_from(_discriminants(train, kinds))
         self.width = options.message if self.network.graph else 0
-        self._train(self.network, _pack(train), options.updates, _LEARNING_RATE, course.progress)
+        rows = Rows(train)
+        self._train(self.network, rows.inputs, options.updates, _LEARNING_RATE, course.progress)
         self.policies = [self.network]
         self.policy_of: dict[str, int] = {}
         if options.policy != "shared":
@@ -55,13 +57,13 @@ class Learner(Detector):
                 self._specialise(train, hosts)
                 course.progress((number + 1) / len(owners))
         self._handicaps = [0.0], [0.0]
+        if self.width:
+            self._measure_handicaps(rows, course)
         if sum(np.count_nonzero(episode.label >= 0) for episode in train) < _SCARCE:
             from detector.trees import helpful_trees  # slow to import, and seldom needed
 
             validation = course.validation()
             self._trees = helpful_trees(course.train(), validation, [score_episode(self, e) for e in validation])
-        if self.width:
-            self._measure_handicaps(course)
 
     def deployed(self, deployment: Deployment) -> Detector:
         from detector.feedback import Adapting
@@ -96,10 +98,9 @@ class Learner(Detector):
             around = context(embed_views(graph, messages, heard, torch.tensor(peers.own)), heard)
         self.graph_s = time.thread_time() - began
         scores = self.decide(self.network.observe(torch.from_numpy(self.scale(windows)), around), peers, state)
-        if self._trees:
-            scores = self._trees.blend(scores, windows)
         expected = len(peers.names) if peers.expected is None else peers.expected[:, None]
-        return scores - np.interp(np.log2(expected / peers.heard.sum(axis=2)), *self._handicaps).astype(np.float32)
+        scores -= np.interp(np.log2(expected / peers.heard.sum(axis=2)), *self._handicaps)
+        return self._trees.blend(scores, windows) if self._trees else scores
 
     def decide(self, observation: Tensor, peers: Peers, state: np.ndarray) -> np.ndarray:
         scores = np.empty(observation.shape[:2], np.float32)
@@ -109,17 +110,20 @@ class Learner(Detector):
             state[rows, :-1], scores[rows] = after.numpy(), policy.logit(read).numpy()
         return scores
 
-    def _measure_handicaps(self, course: Course) -> None:
+    @torch.no_grad()
+    def _measure_handicaps(self, rows: Rows, course: Course) -> None:
         """How much higher benign scores run when half the peers, or all, are missing. Scores are then lowered
         by that much, so that one threshold keeps the budget through faults."""
-        train = course.train()
-        subnet, hosts = train[0].subnet, np.arange(len(train[0].names))
-        whole, halved, alone = (
-            course.judge([score_episode(self, replace(e, subnet=split)) for e in train], _HANDICAP_SHARE)[1]
-            for split in (subnet, 2 * subnet + hosts % 2, hosts)
-        )
-        most_missing = max(math.log2(np.bincount(subnet).max()), 1.01)
-        self._handicaps = [0.0, 1.0, most_missing], [0.0, max(halved - whole, 0.0), max(alone - whole, 0.0)]
+        features, clique = rows.inputs["features"], rows.inputs["clique"]
+        count, hosts, _ = clique.shape
+        place, thresholds = torch.arange(hosts)[:, None], []
+        for split in (clique, 2 * clique + place % 2, place.expand_as(clique)):
+            state, scores = torch.zeros(count, hosts, self.network.state_size), []
+            for part, heard in zip(features.split(CHUNK, dim=2), split.split(CHUNK, dim=2), strict=True):
+                read, state = self.network({"features": part, "clique": heard}, state)
+                scores.append(self.network.logit(read))
+            thresholds.append(course.judge(rows.by_episode(torch.cat(scores, dim=2)), _HANDICAP_SHARE)[1])
+        self._handicaps = [0.0, 1.0, max(math.log2(hosts), 1.01)], [max(t - thresholds[0], 0.0) for t in thresholds]
 
     def _specialise(self, train: Sequence[Episode], hosts: np.ndarray) -> None:
         """A policy for those hosts of one subnet. What makes and reads messages stays as all have it."""
@@ -129,7 +133,7 @@ class Learner(Detector):
         subnet = np.flatnonzero(train[0].subnet == train[0].subnet[hosts[0]])
         own = np.isin(subnet, hosts)[:, None]
         episodes = [Episode([], e.subnet[subnet], e.windows[subnet], np.where(own, e.label[subnet], -1)) for e in train]
-        self._train(policy, _pack(episodes), self.options.updates // 20 + 1, _LEARNING_RATE / 10)
+        self._train(policy, Rows(episodes).inputs, self.options.updates // 20 + 1, _LEARNING_RATE / 10)
         self.policy_of |= {train[0].names[host]: len(self.policies) for host in hosts.tolist()}
         self.policies.append(policy)
 
@@ -158,7 +162,7 @@ class Learner(Detector):
             state = torch.zeros(count, hosts, self.network.state_size)
             for first in range(0, length, stretch):
                 inputs = {name: tensor[:, :, first : first + stretch] for name, tensor in rows.items()}
-                chunks, state = trainer.roll_out(inputs | {"clique": _disrupt(inputs["clique"])}, state)
+                chunks, state = trainer.roll_out(inputs | {"clique": disrupt(inputs["clique"])}, state)
                 for picked in torch.randperm(len(chunks)).tensor_split(max(1, len(chunks) // size)):
                     yield chunks, picked
 
@@ -192,37 +196,3 @@ def _discriminants(episodes: Sequence[Episode], kinds: int) -> np.ndarray:
     ridge, shifts = np.eye(len(fast)), [discriminants.shift(episodes, kind + 1) for kind in range(kinds)]
     weights = np.linalg.solve(fast + 10 * discriminants.slow_covariance(episodes) + 0.01 * ridge, np.array(shifts).T).T
     return weights / np.sqrt((weights @ (fast + 0.05 * ridge) * weights).sum(axis=1, keepdims=True) + 1e-12)
-
-
-def _pack(episodes: Sequence[Episode]) -> dict[str, Tensor]:
-    """Subnets packed side by side into rows as wide as the largest, padded to whole chunks."""
-    subnets = sorted(((e, rows) for e in episodes for rows in e.subnets()), key=lambda pair: -len(pair[1]))
-    width, filled, places = len(subnets[0][1]), [0], []
-    for _, rows in subnets:
-        row = min(range(len(filled)), key=filled.__getitem__)
-        if filled[row] + len(rows) > width:
-            row = len(filled)
-            filled.append(0)
-        places.append((row, filled[row]))
-        filled[row] += len(rows)
-    shape = (len(filled), width, CHUNK * math.ceil(max(e.label.shape[1] for e in episodes) / CHUNK))
-    features = np.zeros((*shape, episodes[0].windows.shape[2]), np.float32)
-    label, clique = np.full(shape, -1, np.int8), np.full(shape, -1, np.int32)
-    for (episode, rows), (row, first) in zip(subnets, places, strict=True):
-        at = np.s_[row, first : first + len(rows), : episode.label.shape[1]]
-        features[at], label[at], clique[at] = episode.windows[rows], episode.label[rows], first
-    return {
-        "features": torch.from_numpy(features),
-        "label": torch.from_numpy(np.sign(label)),
-        "kind": torch.from_numpy(label),
-        "clique": torch.from_numpy(clique),
-    }
-
-
-def _disrupt(clique: Tensor) -> Tensor:
-    """Cut some rows' cliques in two, and now and then cut one host off, as faults and loss will."""
-    rows, hosts, _ = clique.shape
-    parted = (torch.rand(rows, 1, 1) < 0.15) & (torch.rand(rows, hosts, 1) < torch.rand(rows, 1, 1))
-    alone = (torch.rand(clique.shape) < 0.01) | (torch.rand(rows, hosts, 1) < 0.02)
-    disrupted = torch.where(alone, 2 * hosts + torch.arange(hosts)[:, None], clique + hosts * parted)
-    return torch.where(clique < 0, clique, disrupted)

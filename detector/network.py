@@ -3,9 +3,6 @@
     features -> digest -> message ~~ gossip ~~> graph encoder -> embedding
     digest and embedding -> LSTM -> evidence -> tallies -> log-odds of alerting
 
-A *tally* is the log-odds that one kind of attack is under way, updated by Bayes' rule from each window's
-learnt evidence. An LSTM could learn to keep such sums itself, but only from far more attacks than training has.
-
 Shapes: R rows, N hosts in a row, T windows.
 """
 
@@ -16,12 +13,12 @@ from torch.nn import functional
 
 from detector.graph import Gat, Mean, adjacency
 from detector.settings import LearnerOptions
+from detector.tallies import LOG_ONSET, Tallies
 from detector.window import FEATURES
 
 MESSAGE_BOUND = 8.0
 DIGEST = 16
 _TALLIES = 2  # for each kind: at first one for this host's own evidence, and one for its subnet's
-_LOG_ONSET, _LOG_END = -5.0, -3.0  # the chance that an attack begins, or ends, in a window
 
 
 class Network(nn.Module):
@@ -99,17 +96,11 @@ class Network(nn.Module):
         """From (hosts, T, observed) and (hosts, state_size): what the heads read, and the state afterwards."""
         if isinstance(self.core, nn.Linear):
             hidden = torch.tanh(self.core(observation))
-            return torch.cat(
-                [hidden, self.evidence(torch.cat([observation, hidden], dim=2)) + _LOG_ONSET], dim=2
-            ), state
+            return torch.cat([hidden, self.evidence(torch.cat([observation, hidden], dim=2)) + LOG_ONSET], dim=2), state
         *memory, carried = state.split([self._hidden, self._hidden, self.width - self._hidden], dim=1)
         hidden, after = self.core(observation, tuple(half[None].contiguous() for half in memory))
-        tallies = []
-        for evidence in self.evidence(torch.cat([observation, hidden], dim=2)).unbind(dim=1):
-            tallies.append(carried + evidence)
-            # One step of a two-state hidden Markov model, in log-odds above those of an onset.
-            carried = functional.softplus(tallies[-1]) - functional.softplus(tallies[-1] + (_LOG_ONSET + _LOG_END))
-        read = torch.cat([hidden, torch.stack(tallies, dim=1) + _LOG_ONSET], dim=2)
+        tallies, carried = Tallies.apply(self.evidence(torch.cat([observation, hidden], dim=2)), carried)
+        read = torch.cat([hidden, tallies + LOG_ONSET], dim=2)
         return read, torch.cat([after[0][0], after[1][0], carried], dim=1)
 
     def logit(self, read: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from detector.network import Network
 from detector.online import Host
 from detector.ppo import CHUNK, RecurrentPPO
 from detector.settings import LearnerOptions
+from detector.tallies import Tallies
 from detector.window import FEATURES
 
 
@@ -173,3 +174,13 @@ def test_benign_scores_run_no_higher_when_peers_are_missing():
         return np.quantile(np.concatenate(scores), 0.99)
 
     assert tail(np.eye(3, dtype=bool)[:, None].repeat(120, axis=1)) <= tail(np.ones((3, 120, 3), bool)) + 1e-3
+
+
+def test_compiled_tallies_match_the_hidden_markov_model_and_its_gradient():
+    evidence, carried = (3 * torch.randn(2, 9, 3, dtype=torch.float64)).requires_grad_(), torch.rand(2, 3).double()
+    tallies, after = Tallies.apply(evidence, carried)
+    for step in range(9):
+        assert torch.allclose(tallies[:, step], tally := carried + evidence[:, step])
+        carried = torch.nn.functional.softplus(tally) - torch.nn.functional.softplus(tally - 8)
+    assert torch.allclose(after, carried)
+    assert torch.autograd.gradcheck(lambda e: Tallies.apply(e, torch.zeros(2, 3).double())[0], evidence)
