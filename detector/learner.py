@@ -57,13 +57,13 @@ class Learner(Detector):
                 self._specialise(train, hosts)
                 course.progress((number + 1) / len(owners))
         self._handicaps = [0.0], [0.0]
-        if self.width:
-            self._measure_handicaps(rows, course)
         if sum(np.count_nonzero(episode.label >= 0) for episode in train) < _SCARCE:
             from detector.trees import helpful_trees  # slow to import, and seldom needed
 
             validation = course.validation()
             self._trees = helpful_trees(course.train(), validation, [score_episode(self, e) for e in validation])
+        if self.width:
+            self._measure_handicaps(rows, course)
 
     def deployed(self, deployment: Deployment) -> Detector:
         from detector.feedback import Adapting
@@ -99,7 +99,10 @@ class Learner(Detector):
         self.graph_s = time.thread_time() - began
         scores = self.decide(self.network.observe(torch.from_numpy(self.scale(windows)), around), peers, state)
         expected = len(peers.names) if peers.expected is None else peers.expected[:, None]
-        scores -= np.interp(np.log2(expected / peers.heard.sum(axis=2)), *self._handicaps)
+        handicap = np.interp(np.log2(expected / peers.heard.sum(axis=2)), *self._handicaps)
+        return self._blend(scores, windows) - handicap.astype(np.float32)
+
+    def _blend(self, scores: np.ndarray, windows: np.ndarray) -> np.ndarray:
         return self._trees.blend(scores, windows) if self._trees else scores
 
     def decide(self, observation: Tensor, peers: Peers, state: np.ndarray) -> np.ndarray:
@@ -116,13 +119,14 @@ class Learner(Detector):
         by that much, so that one threshold keeps the budget through faults."""
         features, clique = rows.inputs["features"], rows.inputs["clique"]
         count, hosts, _ = clique.shape
-        place, thresholds = torch.arange(hosts)[:, None], []
+        place, windows, thresholds = torch.arange(hosts)[:, None], [e.windows for e in course.train()], []
         for split in (clique, 2 * clique + place % 2, place.expand_as(clique)):
             state, scores = torch.zeros(count, hosts, self.network.state_size), []
             for part, heard in zip(features.split(CHUNK, dim=2), split.split(CHUNK, dim=2), strict=True):
                 read, state = self.network({"features": part, "clique": heard}, state)
                 scores.append(self.network.logit(read))
-            thresholds.append(course.judge(rows.by_episode(torch.cat(scores, dim=2)), _HANDICAP_SHARE)[1])
+            blended = map(self._blend, rows.by_episode(torch.cat(scores, dim=2)), windows)
+            thresholds.append(course.judge([*blended], _HANDICAP_SHARE)[1])
         self._handicaps = [0.0, 1.0, max(math.log2(hosts), 1.01)], [max(t - thresholds[0], 0.0) for t in thresholds]
 
     def _specialise(self, train: Sequence[Episode], hosts: np.ndarray) -> None:

@@ -180,7 +180,8 @@ def test_compiled_tallies_match_the_hidden_markov_model_and_its_gradient():
     evidence, carried = (3 * torch.randn(2, 9, 3, dtype=torch.float64)).requires_grad_(), torch.rand(2, 3).double()
     tallies, after = Tallies.apply(evidence, carried)
     for step in range(9):
-        assert torch.allclose(tallies[:, step], tally := carried + evidence[:, step])
+        tally = carried + evidence[:, step]
+        assert torch.allclose(tallies[:, step], tally)
         carried = torch.nn.functional.softplus(tally) - torch.nn.functional.softplus(tally - 8)
     assert torch.allclose(after, carried)
     assert torch.autograd.gradcheck(lambda e: Tallies.apply(e, torch.zeros(2, 3).double())[0], evidence)
