@@ -2,7 +2,7 @@
 learnt evidence. An LSTM could learn to keep such sums itself, but only from far more attacks than training has.
 
 Each step is one of a two-state hidden Markov model, in log-odds above those of an onset. It is compiled, with
-its gradient, since a loop over torch's operations would take a third of all training time.
+its gradient, since a loop over torch's operations is slow.
 """
 
 from typing import Any
@@ -26,7 +26,7 @@ class Tallies(torch.autograd.Function):
         return torch.from_numpy(tallies), out
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, None]:
         return torch.from_numpy(_backward(gradient.contiguous().numpy(), context.slopes)), None
 
 

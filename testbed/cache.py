@@ -46,6 +46,10 @@ def code(*patterns: str) -> str:
     return digest(sources(*patterns), [version(name) for name in ("numpy", "torch", "torch-geometric", "scikit-learn")])
 
 
+def holds(key: str) -> bool:
+    return os.path.exists(folder() / key)
+
+
 def remember(key: str, make: Callable[[], _T]) -> _T:
     """What is stored under the key or, if that is missing or damaged, what `make` returns."""
     entry = folder() / key

@@ -14,7 +14,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -108,6 +108,15 @@ def run_together(cells: Sequence[Cell], jobs: int | None) -> Iterator[Ending]:
                 yield running[future], future.result()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def beside(task: Any) -> Iterator[None]:
+    """Meanwhile another process runs the task, which has a Cell's `command` and `run`. Its answer is not read."""
+    with closing(_Process()) as process:
+        assert process.child.stdin
+        _send(task, process.child.stdin)
+        yield
 
 
 class _Process:

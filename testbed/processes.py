@@ -18,6 +18,11 @@ def python_environment() -> dict[str, str]:
     return os.environ | one_thread | {"PYTHONPATH": path}
 
 
+def has_spare_core() -> bool:
+    """Not in a process that was asked to keep to one thread, as those of a sweep are."""
+    return (os.cpu_count() or 1) > 1 and os.environ.get("OMP_NUM_THREADS") != "1"
+
+
 @contextmanager
 def sealed(module: str, payload: Any, descriptors: Sequence[int] = (), **options: Any) -> Iterator[subprocess.Popen]:
     """Run a module in a seal of its own, where `take_payload` gives it the payload."""

@@ -45,6 +45,8 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
             notes.append(f"{unsent:,} packets are not sent, as their flows outlast the run.")
     if not site.attacks and not site.playlist and not site.scenario.detectors.training.scenario:
         notes.append("The scenario has no attack, so the detectors learnt from every built-in kind.")
+    if warm_up := site.scenario.warm_up:
+        notes.append(f"The detectors' figures leave out the first {warm_up:,g} s.")
     if site.attacks and not truth.attacks:
         notes.append("No attack reached a monitored host within the duration.")
     delivered = deliveries(site, outcome)

@@ -42,6 +42,8 @@ class Scenario(Settings):
     """Seeds the run's traffic and links, and never its training."""
     duration: Seconds | None = Field(None, gt=0, le=30 * 86400)
     """Length of the run. A replay lasts as long as its recording by default."""
+    warm_up: Seconds = 0.0
+    """Leave this much of the run's beginning out of the detectors' figures, while they adapt."""
     slowdown: float = Field(1.0, ge=1, le=1000)
     """Emulate this many times slower than real time. Results stay in scenario time."""
     topology: Topology

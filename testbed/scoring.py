@@ -117,6 +117,7 @@ def measure_all(
     truth: Truth,
 ) -> dict[str, Any]:
     results, counted = {}, site.counted[:, : decided.shape[1]]
+    truth = truth.since(site.scenario.warm_up)
     for model in models:
         own, placed = scores[model.name], site.placement[model.name]
         results[model.name] = (

@@ -250,6 +250,8 @@ def _check(site: Site) -> None:
         raise SettingError("gossip.deadline", problem)
     if not site.windows:
         raise SettingError("duration", f"{site.duration:g}s does not hold one window of {site.window:g}s; lengthen it")
+    if site.scenario.warm_up >= site.duration:
+        raise SettingError("warm_up", f"it leaves nothing of the run's {site.duration:g}s; shorten it")
     if not site.playlist and all(route.stream.unforeseen for route in site.benign + site.attacks):
         raise SettingError("traffic", "every stream is unforeseen, which leaves nothing to learn from; unmark one")
     for number, fault in enumerate(site.scenario.faults):

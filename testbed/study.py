@@ -20,7 +20,15 @@ from testbed.site import open_site
 from testbed.view import View
 
 _IDENTITY = "study.json"
-_NOT_LEARNT = {"name", "seed", "duration", "slowdown", "gossip", "faults"}  # keys that leave the models as they are
+_NOT_LEARNT = {
+    "warm_up",
+    "name",
+    "seed",
+    "duration",
+    "slowdown",
+    "gossip",
+    "faults",
+}  # keys that leave the models as they are
 
 
 def run_document(
@@ -64,9 +72,7 @@ def _run_sweep(
     for number, (_, cell) in enumerate(swept):
         view.progress("Checking the cells", number / len(swept))
         site = open_site(cell)
-        plugins = [
-            Path(c.use.rpartition(":")[0]).read_bytes().hex() for c in site.scenario.detectors.run if not c.entry
-        ]
+        plugins = [c.file.read_bytes().hex() for c in site.scenario.detectors.run if not c.entry]
         identities.append(cache.digest(site.scenario.plain(), plugins))
         if engine == "emulate" and number == 0 and not scheduler:
             from testbed.doctor import require_emulation

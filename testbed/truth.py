@@ -1,5 +1,6 @@
 """What really happened, taken from the schedule alone. No detector sees any of this while it runs."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,6 +41,14 @@ class Truth:
     def quiet(self) -> np.ndarray:
         """(windows,): known to be attack-free."""
         return self.clear() & (self.label == BENIGN).all(axis=0)
+
+    def since(self, start: float) -> "Truth":
+        """What comes before that time is unknown, and so is all of an attack that has begun by then."""
+        label = self.label.copy()
+        label[:, : math.ceil(start / self.window)] = UNLABELLED
+        for attack in (attack for attack in self.attacks if attack.start < start):
+            label[:, self.windows_of(attack, QUIET_S)] = UNLABELLED
+        return Truth(self.window, label, [attack for attack in self.attacks if attack.start >= start])
 
     def until(self, windows: int) -> "Truth":
         end = windows * self.window

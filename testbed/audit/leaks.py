@@ -7,8 +7,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
 from testbed.audit.traces import Audit, Finding
+from testbed.lessons import Lessons
 from testbed.syllabus import TRAIN, VALIDATE, training_site
-from testbed.training import Lessons
 from testbed.variation import make_episode
 from testbed.workload import plan_run
 

@@ -24,7 +24,7 @@ from testbed.scenario import Engine
 from testbed.site import Site
 
 if TYPE_CHECKING:
-    from testbed.training import Lessons
+    from testbed.lessons import Lessons
 
 __all__ = ["Federations", "sweep_notes"]
 _CODE = ("detector/federated/*.py", "testbed/federation/*.py")

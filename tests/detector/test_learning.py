@@ -97,8 +97,8 @@ def test_a_hosts_embedding_is_the_central_one_of_the_peers_it_heard(hosts, cover
 
 def test_infomax_falls_well_below_chance_on_one_subnet(make_site):
     from detector.scaling import Scaler
+    from testbed.lessons import Lessons
     from testbed.syllabus import TRAIN
-    from testbed.training import Lessons
 
     site = make_site()
     episodes = Lessons(site, TRAIN, lambda *_: None).episodes(site.circle == 0)[:8]

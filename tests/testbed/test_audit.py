@@ -11,9 +11,10 @@ from detector.window import FEATURES
 from testbed import variation, workload
 from testbed.audit import CHECKS, inversion
 from testbed.audit.traces import Audit
+from testbed.lessons import Lessons
 from testbed.models import Model
 from testbed.syllabus import TRAIN
-from testbed.training import Lessons, prepare
+from testbed.training import prepare
 
 SETTINGS = (
     "detectors.run=[cusum, cusum_pooled]",

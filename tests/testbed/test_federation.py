@@ -21,10 +21,10 @@ from notation import InputError, RunError
 from testbed import closing, syllabus
 from testbed.estimate import show_estimates
 from testbed.federation import Federations
+from testbed.lessons import Lessons
 from testbed.run import run_site
 from testbed.scenario import open_scenario
 from testbed.site import open_site
-from testbed.training import Lessons
 from testbed.view import View
 
 FAULTS = """[

@@ -9,8 +9,9 @@ import pytest
 from detector.interface import ROUND
 from notation import InputError
 from testbed.analyst import Analyst, judged
+from testbed.lessons import Lessons
 from testbed.syllabus import TRAIN, VALIDATE
-from testbed.training import Lessons, prepare_lies
+from testbed.training import prepare_lies
 from testbed.truth import find_truth
 from testbed.workload import plan_run
 
@@ -57,6 +58,7 @@ def test_a_balancer_uses_a_newcomer_only_while_it_is_there(make_site):
         ("faults=[{at: 0s, poison: bot1, mode: loud}]", "no detector runs there"),
         ("faults=[{at: 0s, join: wbe1}]", 'did you mean "web1"'),
         ("faults=[{at: 0s, every: 5s, join: web1}]", "needs a `for`"),
+        ("warm_up=6s", "leaves nothing"),
         ("detectors.newcomers=cold", "needs `feedback`"),
     ],
 )
@@ -72,6 +74,14 @@ def test_training_knows_nothing_of_faults_or_unforeseen_streams(make_site):
     assert [route.name for route in changed.foreseen.benign] == [route.name for route in plain.benign]
     for purpose in (TRAIN, VALIDATE):
         assert Lessons(changed.foreseen, purpose, print).key == Lessons(plain.foreseen, purpose, print).key
+
+
+def test_a_warm_up_leaves_out_its_windows_and_the_attack_that_begins_in_it(make_site):
+    site = make_site("duration=200s", "attacks.flood={at: 10s, for: 20s, every: 100s}")
+    truth = find_truth(site, plan_run(site))
+    later = truth.since(20)
+    assert later.attacks == truth.attacks[1:] and (later.label[:, :60] == -1).all()
+    assert np.array_equal(later.quiet(), truth.quiet() & (np.arange(200) > 20))
 
 
 def test_each_kind_of_liar_leans_when_it_should(make_site):

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from detector.window import FEATURES
+from testbed.lessons import Lessons
 from testbed.simulate import observe
 from testbed.syllabus import TRAIN
-from testbed.training import Lessons
 from testbed.workload import Dice, plan_run
 
 WIDE = {"topology__subnets__shop__hosts__web": 25, "detectors__hosts": "web", "duration": "60s"}

@@ -1,0 +1,91 @@
+"""The simulated episodes that detectors learn from and are calibrated on, cached."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detector.interface import Episode
+from testbed import cache
+from testbed.models import Progress
+from testbed.simulate import observe
+from testbed.site import Site
+from testbed.syllabus import TRAIN, episode_shape
+from testbed.truth import Truth, find_truth
+from testbed.variation import make_episode
+from testbed.workload import Dice
+
+_DATA_CODE = (
+    *(f"topology/{name}.py" for name in ("plan", "lanes", "transit")),
+    *(f"traffic/{name}.py" for name in ("flows", "kinds", "generate", "schedule", "meter")),
+    *(f"detector/{name}.py" for name in ("window", "features")),
+    *(f"testbed/{name}.py" for name in ("syllabus", "variation", "workload", "truth")),
+)
+
+
+@dataclass
+class Lessons:
+    """A site's episodes for one purpose, simulated when first needed."""
+
+    site: Site
+    purpose: int
+    progress: Progress
+
+    @cached_property
+    def key(self) -> str:
+        site, playlist = self.site, self.site.playlist
+        plain = site.scenario.plain()
+        arrays = [a for a in (playlist.flows, playlist.script) if a is not None] if playlist else []
+        recorded = [hashlib.sha256(a[name].tobytes()).hexdigest() for a in arrays for name in a.dtype.names or ()]
+        shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
+        seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)
+        return cache.digest(
+            cache.code(*_DATA_CODE), shaping, recorded, site.names, site.window, self.purpose, seed, shape
+        )
+
+    @cached_property
+    def data(self) -> list[tuple[np.ndarray, Truth]]:
+        return cache.remember(self.key, self._simulate)
+
+    @property
+    def truths(self) -> list[Truth]:
+        return [truth for _, truth in self.data]
+
+    def episodes(self, placed: np.ndarray, as_run: bool = False) -> list[Episode]:
+        """In the cliques that detectors train on or, `as_run`, in the circles that exchange messages."""
+        peers = self.site.circle if as_run else self.site.cliques
+        rows = slice(None) if placed.all() else placed
+        names = np.array(self.site.names)[rows].tolist()
+        return [Episode(names, peers[rows], windows[rows], truth.label[rows]) for windows, truth in self.data]
+
+    def spread(self, scores: Sequence[np.ndarray], placed: np.ndarray) -> list[np.ndarray]:
+        """Those agents' scores among all the site's."""
+        full = np.full((len(scores), len(placed), scores[0].shape[1]), np.nan, np.float32)
+        full[:, placed] = scores
+        return list(full)
+
+    def _simulate(self) -> list[tuple[np.ndarray, Truth]]:
+        site = self.site
+        stage = f"Simulating {'training' if self.purpose == TRAIN else 'calibration'} traffic"
+
+        def episode(number: int) -> tuple[np.ndarray, Truth]:
+            workload = make_episode(site, self.purpose, number)
+            dice = Dice(self.purpose, site.scenario.detectors.training.seed, number)
+            return np.stack([seen.windows for seen in observe(site, workload, dice)], axis=1), find_truth(
+                site, workload
+            )
+
+        count, data = episode_shape(site, self.purpose)[0], []
+        self.progress(stage, 0)
+        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))  # the kernels release the GIL
+        try:
+            for result in threads.map(episode, range(count)):
+                data.append(result)
+                self.progress(stage, len(data) / count)
+        finally:
+            threads.shutdown(cancel_futures=True)
+        return data

@@ -1,0 +1,113 @@
+"""One detector, from its entry in a scenario to a trained and calibrated model."""
+
+import pickle
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cloudpickle
+import numpy as np
+
+from detector.interface import Course, Detector, score_episode
+from detector.kinship import Kinship
+from detector.plugin import Plugin
+from detector.settings import Choice
+from detector.trust import Trust
+from notation import RunError
+from testbed import cache, scoring
+from testbed.lessons import Lessons
+from testbed.models import FIXED_RULE, Model, use_one_thread
+
+_MODEL_CODE = ("detector/*.py", "testbed/scoring.py", "testbed/recipe.py", "testbed/models.py")
+
+
+@dataclass
+class Recipe:
+    choice: Choice
+    train: Lessons
+    validation: Lessons  # of the site that it learns from
+    calibration: Lessons  # of the site that it runs on
+    trained: tuple[bytes, str] | None = None  # a stored detector and its hash, which then needs only its threshold
+
+    @cached_property
+    def key(self) -> str:
+        """Of the trained detector. Vetting comes afterwards."""
+        choice, school = self.choice, self.train.site
+        if choice.entry:
+            source = [choice.entry.where, choice.options().model_dump(exclude={"vet"})]
+        else:
+            source = [choice.use, choice.file.read_bytes().hex(), choice.options()]
+        peers = school.cliques.tolist(), school.placement[choice.label].tolist()
+        budget, trained = school.scenario.detectors.false_alerts, self.trained and self.trained[1]
+        return cache.digest(cache.code(*_MODEL_CODE), self.train.key, source, peers, budget, trained)
+
+    def model(self) -> Model:
+        site, name = self.calibration.site, self.choice.label
+        if not self.choice.entry:  # a user's class may read files or import modules that no hash here would cover
+            return self._calibrate(self._fit())
+
+        def calibrate() -> Model:
+            return self._calibrate(self.trained[0] if self.trained else cache.remember(self.key, self._fit))
+
+        live = self._vets, bool(site.deployment.lag), site.scenario.gossip.graph == "learned"
+        peers = site.circle.tolist(), site.placement[name].tolist()
+        return replace(cache.remember(cache.digest(self.key, self.calibration.key, live, peers), calibrate), name=name)
+
+    @property
+    def _vets(self) -> bool:
+        return getattr(self.choice.options(), "vet", False)
+
+    def _fit(self) -> bytes:
+        choice, train = self.choice, self.train
+        settings, placed = train.site.scenario.detectors, train.site.placement[choice.label]
+        detector: Detector
+        if choice.entry:
+            detector = pkgutil.resolve_name(choice.entry.where)(choice.options())
+        else:
+            detector = Plugin(choice.use, choice.options())
+        use_one_thread()
+
+        def judge(scores: Sequence[np.ndarray], share: float) -> tuple[float, float]:
+            return scoring.cost(train.spread(scores, placed), train.truths, share * settings.false_alerts)
+
+        course = Course(
+            lambda: train.episodes(placed),
+            lambda: self.validation.episodes(placed),
+            judge,
+            settings.window,
+            settings.training.seed,
+            lambda fraction: train.progress(f"Training {choice.label}", fraction),
+        )
+        course.progress(0)
+        detector.fit(course)
+        course.progress(1)
+        try:
+            return cloudpickle.dumps(detector)
+        except (TypeError, pickle.PicklingError) as error:
+            raise RunError(f"{choice.use}: each host needs a copy, but {error}; keep only data on `self`") from None
+
+    def _calibrate(self, stored: bytes) -> Model:
+        lessons, site, name = self.calibration, self.calibration.site, self.choice.label
+        model = Model(name, stored, self.key, 0, 0.0, FIXED_RULE)
+        detector, placed = model.load(), site.placement[name]
+        model = replace(model, width=detector.deployed(site.deployment).width)
+        if detector.threshold is not None:
+            return replace(model, threshold=detector.threshold)
+        scores, episodes = [], lessons.episodes(placed, as_run=True)
+
+        def in_graph(inner: Detector) -> Detector:
+            if not inner.width or site.scenario.gossip.graph != "learned":
+                return inner
+            return Kinship(inner, episodes[0].names, site.plan.subnet[site.agents[placed]], site.cliques[placed])
+
+        # The threshold is that of hosts which trust all their peers, as they mostly do.
+        vetted = Trust(detector, lessons.episodes(placed)) if detector.width and self._vets else detector
+        stored, trusting = cloudpickle.dumps(in_graph(vetted)), in_graph(detector)
+        for episode in episodes:
+            scores.append(score_episode(trusting, episode))
+            lessons.progress(f"Calibrating {name}", len(scores) / len(episodes))
+        budget = self.train.site.scenario.detectors.false_alerts
+        threshold, how = scoring.calibrate(lessons.spread(scores, placed), lessons.truths, budget)
+        hours = sum(int(truth.quiet().sum()) * truth.window for truth in lessons.truths) / 3600
+        return replace(model, stored=stored, threshold=threshold, calibration=how, quiet_hours=hours)
