@@ -18,17 +18,14 @@ class NoOptions(Settings):
     pass
 
 
-class Sharing(Settings):
-    vet: bool = True
-    """Set aside peers that stray from the median of them all, in case they lie."""
-
-
-class CusumOptions(Sharing):
+class CusumOptions(Settings):
     pooled: bool = False
     """Sum the evidence of all peers."""
+    vet: bool = False
+    """As the learning detectors do. A sum over fewer peers can then exceed the false-alert budget."""
 
 
-class LearnerOptions(Sharing):
+class LearnerOptions(Settings):
     graph: Literal["none", "mean", "gat", "untrained_gat"] = "gat"
     """How peers' messages are combined."""
     dgi: bool = True
@@ -47,6 +44,8 @@ class LearnerOptions(Sharing):
     """One policy for all, or one for each subnet or host, trained on from the shared one on its own windows."""
     online: bool = False
     """Each live host goes on training its GAT by DGI, and averages its weights with its peers'."""
+    vet: bool = True
+    """Set aside peers that stray from the median of them all, in case they lie."""
 
     @model_validator(mode="after")
     def _has_a_gat_to_train(self) -> Self:

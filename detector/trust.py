@@ -34,25 +34,23 @@ class _Memory:
 
 class Trust(Screen):
     def __init__(self, inner: Detector, episodes: Sequence[Episode]) -> None:
-        """Learns from the benign windows of those episodes how honest hosts differ."""
+        """Learns from those episodes how honest hosts differ."""
         super().__init__(inner)
         names, hosts = episodes[0].names, len(episodes[0].names)
         self._row = {name: row for row, name in enumerate(names)}
         self._usual = np.zeros((hosts, inner.width), np.float32)
         self._spread = np.full((len(_RATES), hosts, inner.width), np.inf)
         for rows in episodes[0].subnets():
-            benign = np.concatenate([e.windows[rows][:, (e.label[rows] <= 0).all(axis=0)] for e in episodes], axis=1)
-            speeds = np.count_nonzero(_RATES * benign.shape[1] >= 10)  # slower ones could not be estimated
+            label = np.concatenate([episode.label[rows] > 0 for episode in episodes], axis=1)
+            alike, benign = label.all(axis=0) | ~label.any(axis=0), ~label.any(axis=0)
+            speeds = np.count_nonzero(_RATES * benign.sum() >= 10)  # slower ones could not be estimated
             if len(rows) < _FEWEST or not speeds:
                 continue
-            messages = inner.share(benign, inner.start([names[row] for row in rows]))
-            self._usual[rows] = messages.mean(axis=1)
+            windows = np.concatenate([episode.windows[rows] for episode in episodes], axis=1)
+            messages = inner.share(windows, inner.start([names[row] for row in rows]))
+            self._usual[rows] = messages[:, benign].mean(axis=1)
             messages -= self._usual[rows, None]
-            spread, heard = self._spread.take(rows, axis=1), np.ones(messages.shape[1::-1], bool)
-            squares = _follow(messages, heard, np.zeros(spread.shape), np.zeros(len(rows)), spread)[2]
-            by_chance = np.sqrt(_RATES / (2 - _RATES))[:, None, None]  # what averaging leaves of plain noise
-            floor = by_chance * (0.2 * messages.std(axis=(0, 1)) + 1e-3)
-            self._spread[:speeds, rows] = np.hypot(np.sqrt(squares / len(heard)), floor)[:speeds]
+            self._spread[:speeds, rows] = _honest_spread(messages[:, benign], messages[:, alike])[:speeds]
 
     def admit(self, peers: Peers, memory: np.ndarray) -> Peers:
         rows = [self._row[name] for name in peers.names]
@@ -76,15 +74,29 @@ class Trust(Screen):
         return {"strayed": {peer: strayed / heard for peer, strayed, heard in counts if heard and peer != name}}
 
 
+def _honest_spread(benign: np.ndarray, alike: np.ndarray) -> np.ndarray:
+    """(S, N, D), from the messages of benign windows, and of those in which none or all were under attack."""
+
+    def distances(messages: np.ndarray) -> np.ndarray:
+        levels, heard = np.zeros((len(_RATES), *messages.shape[::2])), np.ones(messages.shape[1::-1], bool)
+        return _follow(np.ascontiguousarray(messages), heard, levels, np.zeros(len(messages)), levels + np.inf)[2]
+
+    floor = np.sqrt(_RATES / (2 - _RATES))[:, None, None] * (0.2 * benign.std(axis=(0, 1)) + 1e-3)
+    usual = np.hypot(np.sqrt(distances(benign)[0] / benign.shape[1]), floor)
+    # A sparse attack reaches only a few of its hosts in any one window, and those then stand out in all honesty.
+    return np.maximum(usual, distances(alike)[1] / _LIMITS[:, None, None])
+
+
 @njit(cache=True, nogil=True)
 def _follow(
     values: np.ndarray, heard: np.ndarray, levels: np.ndarray, grudges: np.ndarray, spread: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Moves levels and grudges on. Returns who is past a limit and who is most of the way there, as (W, N)
-    masks with a bit for each number and direction; and the (S, N, D) sums of squared distances from the median."""
+    masks with a bit for each number and direction; and of the (S, N, D) distances from the median, the sum of
+    squares and the largest that the others' scatter did not excuse."""
     hosts, windows, width = values.shape
     strays, leans = np.zeros((windows, hosts), np.int64), np.zeros((windows, hosts), np.int64)
-    squares, ranked, trusted = np.zeros(levels.shape), np.empty(hosts), np.empty(hosts, np.bool_)
+    distances, ranked, trusted = np.zeros((2, *levels.shape)), np.empty(hosts), np.empty(hosts, np.bool_)
     for window in range(windows):
         for speed in range(len(_RATES) if heard[window].sum() >= _FEWEST else 0):
             for host in range(hosts):
@@ -110,14 +122,20 @@ def _follow(
                 for host in range(hosts):
                     if heard[window, host]:
                         distance = level[host] - median
-                        squares[speed, host, number] += distance**2
+                        distances[0, speed, host, number] += distance**2
+                        if abs(distance) > max(_LIMITS[speed] * scatter, distances[1, speed, host, number]):
+                            distances[1, speed, host, number] = abs(distance)
                         far = abs(distance) / max(spread[speed, host, number], scatter) / _LIMITS[speed]
                         bit = 1 << (number % 31 * 2 + (distance > 0))
                         leans[window, host] |= bit * (far > 0.75)
                         strays[window, host] |= bit * (far > 1)
         for host in range(hosts):
             grudges[host] += _GRUDGE_RATE * ((strays[window, host] != 0) - grudges[host])
-            held = (heard[window, host] and grudges[host] > _GRUDGE) << 62
+        for host in range(hosts):
+            held = 0
+            if heard[window, host] and grudges[host] > _GRUDGE:  # liars are few, so what most peers do is no lie
+                milder = (heard[window] & (grudges < (grudges[host] - _GRUDGE) / 3)).sum()
+                held = (2 * milder > heard[window].sum()) << 62
             strays[window, host] |= held
             leans[window, host] |= held
-    return strays, leans, squares
+    return strays, leans, distances

@@ -20,15 +20,7 @@ from testbed.site import open_site
 from testbed.view import View
 
 _IDENTITY = "study.json"
-_NOT_LEARNT = {
-    "warm_up",
-    "name",
-    "seed",
-    "duration",
-    "slowdown",
-    "gossip",
-    "faults",
-}  # keys that leave the models as they are
+_NOT_LEARNT = {"name", "seed", "duration", "warm_up", "slowdown", "gossip", "faults"}  # they leave models as they are
 
 
 def run_document(

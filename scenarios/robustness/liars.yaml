@@ -10,4 +10,5 @@ detectors:
     - ppo_dgi
     - {use: ppo_dgi, name: trusting, vet: false}
     - cusum_pooled
+    - {use: cusum_pooled, name: cusum_vetting, vet: true}
     - ppo

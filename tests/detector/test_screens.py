@@ -68,6 +68,16 @@ def test_hosts_under_one_attack_still_hear_each_other_and_are_forgiven(trust):
     assert np.array_equal(scores[:, -100:], plain[:, -100:])
 
 
+def test_an_attack_that_reaches_a_few_hosts_at_a_time_makes_no_suspects():
+    def sparse(seed):
+        windows, label = honest(4000, seed), np.tile(np.arange(4000) % 100 < 30, (8, 1))
+        windows[..., 0] += 30 * label * (np.random.default_rng(seed).random(label.shape) < 0.2)
+        return Episode(NAMES, np.zeros(8), windows, label)
+
+    opinions = scored(Trust(Mean(None), [sparse(5)]), sparse(6).windows)[1]
+    assert max(opinions[0]["strayed"].values()) < 0.05
+
+
 def two_services(windows):
     """Every other host serves the same load."""
     rng = np.random.default_rng(4)

@@ -110,7 +110,7 @@ def test_loud_liars_are_named_and_fool_only_the_trusting(testbed):
         duration="5m",
         attacks__flood="{at: 200s, for: 20s}",
         faults="[{at: 0s, poison: [web5, web6], mode: loud}]",
-        detectors__run="[cusum_pooled, {use: cusum_pooled, name: trusting, vet: false}]",
+        detectors__run="[{use: cusum_pooled, name: vetting, vet: true}, cusum_pooled]",
     )
     vetting, trusting = run.metrics["detectors"].values()
     assert sorted(vetting["suspects"]) == ["web5", "web6"]
