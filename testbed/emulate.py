@@ -4,7 +4,6 @@ import os
 import pickle
 import signal
 import subprocess
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ import numpy as np
 
 from detector.window import FEATURES
 from notation import RunError
+from testbed.follow import follow
 from testbed.lies import Lies
 from testbed.live.job import Clock, Job
 from testbed.live.logs import Log, Logs
@@ -44,7 +44,7 @@ def emulate(
     message_width(models)
     expected, planned, busiest, lossless = _expect(site, workload, view)
     with ExitStack() as stack:
-        logs, output = Logs(len(models)), stack.enter_context(tempfile.TemporaryFile())
+        logs = Logs(len(models))
         stack.callback(logs.close)
         secrets = [Log(), Log(), Log()]
         for log, secret in zip(secrets, (workload, truth, lies), strict=True):
@@ -54,21 +54,17 @@ def emulate(
         ring = int(np.clip(2 * busiest * max(1, 1 / site.window), *_RING_FRAMES))
         job = Job(replace(site, playlist=None), list(models), workload.lanes, ring, logs, *secrets)
         view.progress("Starting the network", 0)
-        pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "start_new_session": True}
-        descriptors = [*logs.descriptors, *(log.descriptor for log in secrets)]
-        with sealed("testbed.live.supervisor", job, descriptors, **pipes) as child:
-            interrupted = _follow(child, job, view)
-        output.seek(0)
-        printed = output.read()[-2000:].decode(errors="replace").strip()
-        if errors := logs.notes("error"):
-            raise RunError(errors[0])
+        display = _Display(job, view)
+        descriptors = [log.descriptor for log in secrets]
+        status, printed = follow("testbed.live.supervisor", job, descriptors, display.look, display.interrupt)
+        interrupted = display.interrupted
         if not len(logs.decisions.read()) and not interrupted:
             raise RunError(f"the emulated run failed before its first decision; try `testbed doctor`\n{printed}")
         if not len(logs.decisions.read()):
             raise KeyboardInterrupt
         outcome = _collect(site, models, logs, interrupted)
-        if child.returncode and not interrupted:
-            outcome.invalid_reasons.append(f"the supervisor ended with status {child.returncode}")
+        if status and not interrupted:
+            outcome.invalid_reasons.append(f"the supervisor ended with status {status}")
         if printed:
             outcome.health["output"] = printed
         _judge(site, outcome, logs, *((expected, planned, lossless) if not interrupted else (None, None, False)))
@@ -86,32 +82,33 @@ def _expect(site: Site, workload: Workload, view: View) -> tuple[int, int, int, 
     return expected, planned, busiest, sound and not seen.transit.dropped
 
 
-def _follow(child: subprocess.Popen, job: Job, view: View) -> bool:
-    """Show the run until it ends. True if the user stopped it."""
-    logs, clock, decisions, slices, sent = job.logs, None, 0, 0, 0
-    try:
-        while child.poll() is None:
-            try:
-                child.wait(0.25)
-            except subprocess.TimeoutExpired:
-                if logs.notes("error"):
-                    break
-            if not clock and (origins := logs.notes("origin")):
-                clock = Clock(origins[0], job.site.scenario.slowdown)
-                view.progress("Starting the network", 1)
-                view.begin(job.site, job.models)
-            if clock:
-                new_decisions, new_slices = logs.decisions.read(decisions), logs.slices.read(slices)
-                decisions, slices = decisions + len(new_decisions), slices + len(new_slices)
-                sent += int(new_slices["sent"].sum())
-                view.update(min(max(clock.now(), 0), job.site.duration), sent, new_decisions)
-    except KeyboardInterrupt:
-        if clock and child.stdin:
+class _Display:
+    """Passes what is new in the logs on to the view."""
+
+    def __init__(self, job: Job, view: View) -> None:
+        self._job, self._view, self.interrupted = job, view, False
+        self._clock: Clock | None = None
+        self._decisions = self._slices = self._sent = 0
+
+    def look(self) -> None:
+        logs, site = self._job.logs, self._job.site
+        if not self._clock and (origins := logs.notes("origin")):
+            self._clock = Clock(origins[0], site.scenario.slowdown)
+            self._view.progress("Starting the network", 1)
+            self._view.begin(site, self._job.models)
+        if self._clock:
+            decisions, slices = logs.decisions.read(self._decisions), logs.slices.read(self._slices)
+            self._decisions += len(decisions)
+            self._slices += len(slices)
+            self._sent += int(slices["sent"].sum())
+            self._view.update(min(max(self._clock.now(), 0), site.duration), self._sent, decisions)
+
+    def interrupt(self, child: subprocess.Popen) -> None:
+        """A run that has begun gets time to write out what it has."""
+        if self._clock and child.stdin:
             child.stdin.close()
             child.wait(30)
-        view.interrupted = True
-        return True
-    return False
+        self.interrupted = self._view.interrupted = True
 
 
 def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool) -> Outcome:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 import pickle
 import secrets
-import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,7 +14,7 @@ import numpy as np
 
 from notation import RunError
 from testbed.federation.parties import Parties, Report, Shards, Trained
-from testbed.processes import sealed
+from testbed.follow import follow
 
 if TYPE_CHECKING:
     from detector.federated.aggregator import Round
@@ -57,7 +55,7 @@ def over_links(parties: Parties, shard: Shards, progress: Callable[[float], None
 
     progress(0)
     with ExitStack() as stack:
-        logs, output = stack.enter_context(closing(Logs(0))), stack.enter_context(tempfile.TemporaryFile())
+        logs = stack.enter_context(closing(Logs(0)))
         keys, result, *parcels = files = [Log("V32"), Log(np.float32), *(Log() for _ in parties.clients)]
         for file in files:
             stack.callback(os.close, file.descriptor)
@@ -68,18 +66,13 @@ def over_links(parties: Parties, shard: Shards, progress: Callable[[float], None
             parcel.append(np.frombuffer(pickle.dumps((key, features, labels)), np.uint8))
             records.append(len(labels))
         job = Job(parties, features.shape[1], records, parcels, keys, result, logs)
-        descriptors = [*logs.descriptors, *(file.descriptor for file in files)]
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "start_new_session": True}
-        with sealed("testbed.live.federation", job, descriptors, **pipes) as child:
-            while child.poll() is None and not logs.notes("error"):
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(0.25)
-                progress(len(logs.notes("round")) / parties.options.rounds)
-        if errors := logs.notes("error"):
-            raise RunError(errors[0])
-        if child.returncode or not len(result.read()):
-            output.seek(0)
-            printed = output.read()[-2000:].decode(errors="replace").strip()
+        status, printed = follow(
+            "testbed.live.federation",
+            job,
+            [file.descriptor for file in files],
+            lambda: progress(len(logs.notes("round")) / parties.options.rounds),
+        )
+        if status or not len(result.read()):
             raise RunError(f"the federation ended before its last round; is the machine out of memory?\n{printed}")
         rounds = logs.notes("round")
         network = _timing(rounds, logs.notes("trained")) | logs.notes("links")[0] | logs.notes("refused")[0]
