@@ -10,7 +10,8 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.sealed import in_seal, times
+from benchmarks.figures import costs
+from benchmarks.sealed import in_seal
 from detector.gossip.routes import ALERT, WANT
 from testbed.recording import StoredRun
 from testbed.run import run_site
@@ -56,7 +57,7 @@ def _compare(hosts):
         f"median of {len(ours)} and {_EVENTS} alerts among {hosts} hosts; Serf's LAN profile. IP bytes for each alert: "
         f"{ours['size'].median():,.0f} against {serf_bytes:,.0f} over its idle traffic"
     )
-    return times(ours["ms"].median(), serf_ms, "ms", what)
+    return costs(ours["ms"].median(), serf_ms, "ms", what)
 
 
 def _serf(plan):

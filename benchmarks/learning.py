@@ -15,7 +15,7 @@ from tianshou.utils.torch_utils import policy_within_training_step
 from torch import nn
 from torch_geometric.nn import GATConv
 
-from benchmarks.sealed import rates
+from benchmarks.figures import rates
 from detector.graph import Gat, infomax_loss
 from detector.network import Network
 from detector.ppo import CHUNK, REWARDS, RecurrentPPO

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.figures import costs
 from traffic.flows import ACK, FIN, PSH, SYN
 from traffic.readers import read
 from traffic.readers.formats import UNSW_NAMES
@@ -38,7 +39,7 @@ def unsw(rows: int = 2_500_000, repeats: int = 3, sample: Path | None = None) ->
 
 def pcap(megabytes: int = 1000, repeats: int = 3) -> dict[str, Any]:
     def write(path: Path, small: bool) -> None:
-        _write_capture(path, (1 if small else megabytes) * 10**6)
+        write_capture(path, (1 if small else megabytes) * 10**6)
 
     what = f"a {megabytes:,} MB capture to flows, against NFStream without dissection or statistics"
     return _compare(what, write, _with_nfstream, repeats)
@@ -56,8 +57,7 @@ def _compare(what: str, write: Callable[[Path, bool], None], peer: Reader, repea
     (ours, memory, found), (theirs, _, expected) = (sorted(results[side::2])[repeats // 2] for side in (0, 1))
     if found != expected:
         raise AssertionError(f"flows and packets differ: {found} here, {expected} from the peer")
-    figures = {"ours": ours, "peer": theirs, "ratio": theirs / ours, "unit": "s", "what": what}
-    return figures | {"peak_mib": memory, "flows": found[0], "packets": found[1]}
+    return costs(ours, theirs, "s", what) | {"peak_mib": memory, "flows": found[0], "packets": found[1]}
 
 
 def _measure(reader: Reader, small: Path, large: Path) -> tuple[float, int, tuple[int, int]]:
@@ -122,7 +122,7 @@ def _unsw_rows(count: int) -> bytes:
     return "".join(lines).encode()
 
 
-def _write_capture(path: Path, size: int) -> None:
+def write_capture(path: Path, size: int) -> None:
     """Rounds of 1,000 interleaved TCP connections, each of 20 packets that average 500 bytes."""
     talk = [(0, SYN, 0), (1, SYN | ACK, 0), (0, ACK, 0), (0, PSH | ACK, 200)]
     talk += [(1, ACK, 1460), (0, ACK, 0)] * 6 + [(1, PSH | ACK, 100), (0, FIN | ACK, 0), (1, FIN | ACK, 0)]

@@ -13,14 +13,6 @@ def in_seal(function, *arguments):
         return json.loads(child.stdout.readlines()[-1])
 
 
-def rates(ours, peer, unit, what):
-    return {"ours": ours, "peer": peer, "ratio": ours / peer, "unit": unit, "what": what}
-
-
-def times(ours, peer, unit, what):
-    return rates(ours, peer, unit, what) | {"ratio": peer / ours}
-
-
 if __name__ == "__main__":
     seal.enter()
     function, arguments = take_payload()

@@ -13,7 +13,8 @@ import numpy as np
 from mininet.net import Mininet
 from mininet.nodelib import LinuxBridge
 
-from benchmarks.sealed import in_seal, rates, times
+from benchmarks.figures import costs, rates
+from benchmarks.sealed import in_seal
 from detector.features import summarise
 from testbed.live.job import Clock
 from testbed.live.sender import Sender
@@ -34,7 +35,7 @@ _AT_ONCE = Clock(0, 1)  # by this clock, every packet is long overdue
 
 def network():
     ours = statistics.median(in_seal(_our_network) for _ in range(3))
-    return times(
+    return costs(
         ours, in_seal(_stock_network), "s", "start and stop 250 hosts in 10 subnets; stock Mininet on Linux bridges"
     )
 
@@ -86,7 +87,7 @@ def send_tcpreplay():
 
 
 def _send(peer, bridged=True):
-    network, workload, sender = _pair(60)
+    network, workload, sender = _pair(30)
     if not bridged:
         seal.call(["ip", "link", "set", "port1", "nomaster"])
     slices = [planned[planned["back"]] for planned in workload.packets(0.4)]
