@@ -166,6 +166,10 @@ class Detectors(Settings):
     baseline: str | None = None
     """The detector that a sweep compares the others with. By default the last one listed."""
 
+    def caveats(self) -> list[str]:
+        oracle = "Not deployable: with `feedback: oracle`, the learning detectors are told every window's true label."
+        return [oracle] * (self.feedback == "oracle")
+
     @field_validator("run")
     @classmethod
     def _names_differ(cls, run: list[Choice]) -> list[Choice]:

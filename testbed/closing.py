@@ -171,6 +171,8 @@ def show_study(metrics: dict[str, Any]) -> None:
             for name, d in group["detectors"].items():
                 if new := d.get("newcomers"):
                     console.print(_newcomers(name, new))
+                if suspects := [f"{host} in {runs}" for host, runs in d.get("suspected_in_runs", {}).items()]:
+                    console.print(f"{name} set aside {', '.join(suspects)} of these runs.")
             if len(attacks := next(iter(group["detectors"].values()))["by_attack"]) > 1:
                 rows = [
                     [name, *(number(value, ".1f") for value in (*d["by_attack"].values(), d["geometric_mean_s"]))]

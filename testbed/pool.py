@@ -54,7 +54,7 @@ def run_here(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         with saving(folder):
             return run_site(site, engine, folder, view)
     except BaseException:  # the report comes last, and is written in place
-        (folder / "report.html").unlink(missing_ok=True)
+        (folder / ".report.html").unlink(missing_ok=True)
         for part in ("figures", "tables"):
             shutil.rmtree(folder / part, ignore_errors=True)
         raise

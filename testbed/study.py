@@ -98,7 +98,8 @@ def _run_sweep(
         from testbed.summary import save_summary, summarise
 
         runs = [(values, at, failures.get(at)) for (values, _), at in zip(swept, folders, strict=True)]
-        metrics = summarise(scenario, engine, runs) | {"notes": sweep_notes(folders)}
+        metrics = summarise(scenario, engine, runs)
+        metrics["notes"] += sweep_notes(folders)
         with publishing(folder) as partial:
             save_summary(partial, scenario, metrics)
             add_report(partial)

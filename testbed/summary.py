@@ -3,7 +3,7 @@
 import json
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,9 @@ def summarise(
         ],
         "scalability": scalability,
         "cells": cells,
+        "notes": [
+            *{note for repeats in groups.values() for run in repeats for note in run["settings"].detectors.caveats()}
+        ],
     }
 
 
@@ -99,6 +102,8 @@ def _compare(repeats: list[dict[str, Any]]) -> dict[str, Any]:
         if joins := [new for new in joins if new and None not in new.values()]:
             areas = {key: statistics.fmean(new[key] for new in joins) for key in ("roc_auc", "peers_roc_auc")}
             total["newcomers"] = {"joins": sum(new["joins"] for new in joins), **areas}
+        if suspects := Counter(host for run in repeats for host in run["detectors"][name].get("suspects", ())):
+            total["suspected_in_runs"] = dict(suspects.most_common())
         detectors[name] = total | {
             "by_attack": means,
             "geometric_mean_s": statistics.geometric_mean(means.values()) if means else None,

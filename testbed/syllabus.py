@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from notation import SettingError
 from testbed.scenario import Scenario, open_scenario, validate
 from testbed.site import Route, Site, make_site
@@ -87,6 +89,7 @@ def _one_copy(site: Site) -> Site:
         not c.entry or c.use in ("any_flow", "federated") or getattr(c.options(), "policy", "shared") != "shared"
         for c in scenario.detectors.run
     )
+    alike &= all(np.ptp(site.plan.subnet[site.agents[members]]) == 0 for members in site.circles)
     if by_name or not alike or all(subnet.copies == 1 for subnet in subnets.values()):
         return site
     single = {name: subnet.model_copy(update={"copies": 1}) for name, subnet in subnets.items()}

@@ -21,7 +21,7 @@ from testbed.view import View
 
 def prepare(site: Site, progress: Progress, federations: Federations | None = None) -> tuple[list[Model], list[str]]:
     """The models of the scenario's detectors, and notes on federations and on what cannot learn from this data."""
-    notes, site, federations = _feedback_notes(site), site.foreseen, federations or Federations()
+    notes, site, federations = site.scenario.detectors.caveats(), site.foreseen, federations or Federations()
     lessons = _lessons(site, progress)
     train, models = lessons[0], []
     federations.check(train.site)
@@ -71,11 +71,6 @@ def prepare_lies(site: Site, truth: Truth, progress: Progress) -> Lies | None:
     if not any(fault.poison for fault in site.scenario.faults):
         return None
     return make_lies(site, truth, Lessons(site.foreseen, VALIDATE, progress).episodes(np.ones(len(site.agents), bool)))
-
-
-def _feedback_notes(site: Site) -> list[str]:
-    oracle = site.scenario.detectors.feedback == "oracle"
-    return ["Not deployable: an oracle told the learning detectors the true label of every window."] * oracle
 
 
 def _lack(train: Lessons) -> str | None:

@@ -98,7 +98,9 @@ class Page:
     def write(self) -> None:
         templates = Environment(loader=PackageLoader("testbed.report", ""), autoescape=True, undefined=StrictUndefined)
         html = templates.get_template("page.html").render(vars(self))
-        (self.folder / "report.html").write_text(html, "utf-8", "replace")  # arguments need not be valid UTF-8
+        partial = self.folder / ".report.html"
+        partial.write_text(html, "utf-8", "replace")  # arguments need not be valid UTF-8
+        partial.replace(self.folder / "report.html")
 
 
 def sheet(height: float) -> Figure:
