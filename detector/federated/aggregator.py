@@ -21,7 +21,7 @@ class Round:
     unused: dict[int, str]
     """Clients left out, and why: missing, wrong size, not finite or zero."""
     suspects: list[int]
-    """Clients that have worked against the rest in most rounds so far. Being named changes nothing."""
+    """Clients that have worked against the rest over the rounds so far. Being named changes nothing."""
 
 
 class Aggregator:
