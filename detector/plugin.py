@@ -5,12 +5,14 @@ import math
 import pickle
 import signal
 import sys
+import time
 import traceback
 import types
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ CALL_LIMIT_S, FIT_LIMIT_S = 5.0, 3600.0
 MOST_SHARED = 64
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Peer:
     host: str
     values: list[float]
@@ -34,6 +36,8 @@ class Peer:
 
 class _Hung(BaseException):
     """Not an Exception, so that the user's own handlers do not swallow it."""
+
+    began = limit = 0.0  # of the call that is under way
 
 
 @dataclass
@@ -81,7 +85,7 @@ class Plugin(Detector):
                 self._user.fit(*tables)
         if hasattr(self._user, "share"):
             sample = dict(zip(FEATURES, course.validation()[0].windows[0, 0].tolist(), strict=True))
-            self.width = len(self._call(copy.deepcopy(self._user).share, list, sample))
+            self.width = len(self._call([(copy.deepcopy(self._user).share, sample)], list)[0])
             if self.width > MOST_SHARED:
                 raise self._failure(self._user.share, f"shares {self.width} values; the limit is {MOST_SHARED}")
 
@@ -89,33 +93,41 @@ class Plugin(Detector):
         return np.array([_Host(copy.deepcopy(self._user), {}) for _ in names])
 
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
-        shared = np.zeros((len(state), 1, self.width), np.float32)
-        if hasattr(self._user, "share"):
-            for row, (host, window) in enumerate(zip(state, _rows(windows), strict=True)):
-                values = self._call(host.user.share, lambda values: [*map(_finite, values)], window)
-                if len(values) != self.width:
-                    raise self._failure(host.user.share, f"shared {len(values)} values, but {self.width} at first")
-                shared[row] = values
-        return shared
+        if not hasattr(self._user, "share"):
+            return super().share(windows, state)
+        shared = self._call([(host.user.share, row) for host, row in zip(state, _rows(windows), strict=True)], _floats)
+        for values in shared:
+            if len(values) != self.width:
+                raise self._failure(self._user.share, f"shared {len(values)} values, but {self.width} at first")
+        return np.array(shared, np.float32)[:, None]
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
-        values, scores = peers.values[:, 0].tolist(), []
-        for host, window, own, heard in zip(state, _rows(windows), peers.own, peers.heard[:, 0].tolist(), strict=True):
-            fresh = {name: list(values[n]) for n, name in enumerate(peers.names) if heard[n] and n != own}
-            known = [Peer(name, shared, 0.0) for name, shared in fresh.items()]
-            known += [Peer(name, shared, self._window) for name, shared in host.previous.items() if name not in fresh]
+        messages, calls = [*zip(peers.names, peers.values[:, 0].tolist(), strict=True)], []
+        rows = zip(state, _rows(windows), peers.own.tolist(), peers.heard[:, 0].tolist(), strict=True)
+        for host, window, own, heard in rows:
+            heard[own] = False
+            fresh = dict(compress(messages, heard))
+            known = [Peer(name, values[:], 0.0) for name, values in fresh.items()]
+            if len(fresh) < len(messages) - 1:
+                known += [Peer(name, old[:], self._window) for name, old in host.previous.items() if name not in fresh]
             host.previous = fresh
-            scores.append([self._call(host.user.score, _finite, window, known)])
-        return np.array(scores)
+            calls.append((host.user.score, window, known))
+        return np.array(self._call(calls, _finite))[:, None]
 
-    def _call(self, method: Callable[..., Any], check: Callable[[Any], Any], *arguments: Any) -> Any:
+    def _call(self, calls: Sequence[tuple], check: Callable[[Any], Any]) -> list[Any]:
+        """Each is a method and its arguments."""
+        results = []
         with self._guard(CALL_LIMIT_S):
-            result = method(*arguments)
-        try:
-            return check(result)
-        except (TypeError, ValueError, OverflowError):
-            wanted = "a finite number" if check is _finite else "a list of finite numbers"
-            raise self._failure(method, f"returned {result!r:.60}; it must return {wanted}") from None
+            for method, *arguments in calls:
+                _Hung.began = time.monotonic()
+                results.append(method(*arguments))
+        for number, result in enumerate(results):
+            try:
+                results[number] = check(result)
+            except (TypeError, ValueError, OverflowError):
+                wanted = "a finite number" if check is _finite else "a list of finite numbers"
+                raise self._failure(calls[number][0], f"returned {result!r:.60}; it must return {wanted}") from None
+        return results
 
     def _failure(self, method: Any, problem: str) -> RunError:
         return RunError(f"{self._file}:{method.__code__.co_firstlineno}: {self._name}.{method.__name__} {problem}")
@@ -125,7 +137,8 @@ class Plugin(Detector):
         """Turns whatever goes wrong in the user's code into an error with its name and line."""
         if signal.getsignal(signal.SIGALRM) is not _interrupt:
             signal.signal(signal.SIGALRM, _interrupt)
-        signal.setitimer(signal.ITIMER_REAL, limit)
+        _Hung.began, _Hung.limit = time.monotonic(), limit
+        signal.setitimer(signal.ITIMER_REAL, limit, limit / 10)
         try:
             yield
         except (Exception, SystemExit, _Hung) as error:
@@ -140,13 +153,18 @@ class Plugin(Detector):
 
 
 def _interrupt(*_: object) -> None:
-    raise _Hung
+    if time.monotonic() - _Hung.began >= _Hung.limit:
+        raise _Hung
 
 
 def _finite(value: Any) -> float:
     if isinstance(value, str) or not math.fabs(value) < 3e38:  # what float32 can carry; false for NaN
         raise ValueError
     return float(value)
+
+
+def _floats(values: Any) -> list[float]:
+    return [*map(_finite, values)]
 
 
 def _rows(windows: np.ndarray) -> list[dict[str, float]]:
