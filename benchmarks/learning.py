@@ -21,8 +21,8 @@ from detector.network import Network
 from detector.ppo import CHUNK, REWARDS, RecurrentPPO
 from detector.settings import LearnerOptions
 from detector.window import FEATURES
+from testbed.observation import observe
 from testbed.scenario import open_scenario
-from testbed.simulate import observe
 from testbed.site import open_site
 from testbed.workload import Dice, plan_run
 

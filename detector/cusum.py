@@ -98,7 +98,7 @@ class Cusum(Detector):
     def _evidence_of(self, one: _Sum, episode: Episode) -> np.ndarray:
         evidence = one.evidence(episode.windows)
         if self.options.pooled:
-            for rows in episode.subnets():
+            for rows in episode.cliques():
                 evidence[rows] = evidence[rows].sum(axis=0)
         return evidence
 

@@ -1,4 +1,4 @@
-"""Turning a subnet's messages into an embedding for each host.
+"""Turning a circle's messages into an embedding for each host.
 
 The graph is made of cliques: hosts with the same number in `clique` hear each other. Tensors are
 (graphs, N, ...).

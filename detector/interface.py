@@ -33,12 +33,12 @@ class Episode:
     """A stretch of labelled windows from every monitored host."""
 
     names: Sequence[str]  # (H,)
-    subnet: np.ndarray  # (H,)
+    clique: np.ndarray  # (H,) hosts with the same number hear each other
     windows: np.ndarray  # (H, W, F)
     label: np.ndarray  # (H, W): 0 benign, -1 unknown, else the kind of attack, numbered from 1
 
-    def subnets(self) -> list[np.ndarray]:
-        return [np.flatnonzero(self.subnet == subnet) for subnet in np.unique(self.subnet)]
+    def cliques(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self.clique == number) for number in np.unique(self.clique)]
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def score_circle(
 def score_episode(detector: Detector, episode: Episode) -> np.ndarray:
     """(H, W) scores when every message arrives."""
     scores = np.empty(episode.label.shape, np.float32)
-    for rows in episode.subnets():
+    for rows in episode.cliques():
         names = [episode.names[row] for row in rows]
         heard = np.broadcast_to(True, (len(rows), episode.label.shape[1], len(rows)))
         scores[rows] = score_circle(detector, names, episode.windows[rows], heard, detector.start(names))

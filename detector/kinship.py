@@ -58,7 +58,7 @@ class Kinship(Screen):
 
 
 def _rebuilt(memory: _Memory, home: np.ndarray) -> _Memory:
-    """Hosts that are like nobody keep to the others of their subnet that are."""
+    """Hosts that are like nobody keep to the other such hosts of their subnet."""
     hosts, _, width = memory.recent.shape
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the mean of a silent peer is NaN
         latest = np.nanmean(memory.recent.reshape(hosts, -1, _BLOCK, width), axis=2)

@@ -52,7 +52,7 @@ class Learner(Detector):
         self.policies = [self.network]
         self.policy_of: dict[str, int] = {}
         if options.policy != "shared":
-            owners = train[0].subnets() if options.policy == "subnet" else np.arange(len(train[0].names))[:, None]
+            owners = train[0].cliques() if options.policy == "subnet" else np.arange(len(train[0].names))[:, None]
             for number, hosts in enumerate(owners):
                 self._specialise(train, hosts)
                 course.progress((number + 1) / len(owners))
@@ -130,13 +130,13 @@ class Learner(Detector):
         self._handicaps = [0.0, 1.0, max(math.log2(hosts), 1.01)], [max(t - thresholds[0], 0.0) for t in thresholds]
 
     def _specialise(self, train: Sequence[Episode], hosts: np.ndarray) -> None:
-        """A policy for those hosts of one subnet. What makes and reads messages stays as all have it."""
+        """A policy for those hosts of one clique. What makes and reads messages stays as all have it."""
         policy = copy.deepcopy(self.network)
         for part in policy.deciding():
             part.requires_grad_(True)
-        subnet = np.flatnonzero(train[0].subnet == train[0].subnet[hosts[0]])
-        own = np.isin(subnet, hosts)[:, None]
-        episodes = [Episode([], e.subnet[subnet], e.windows[subnet], np.where(own, e.label[subnet], -1)) for e in train]
+        clique = np.flatnonzero(train[0].clique == train[0].clique[hosts[0]])
+        own = np.isin(clique, hosts)[:, None]
+        episodes = [Episode([], e.clique[clique], e.windows[clique], np.where(own, e.label[clique], -1)) for e in train]
         self._train(policy, Rows(episodes).inputs, self.options.updates // 20 + 1, _LEARNING_RATE / 10)
         self.policy_of |= {train[0].names[host]: len(self.policies) for host in hosts.tolist()}
         self.policies.append(policy)

@@ -18,7 +18,7 @@ from detector.window import FEATURES
 
 MESSAGE_BOUND = 8.0
 DIGEST = 16
-_TALLIES = 2  # for each kind: at first one for this host's own evidence, and one for its subnet's
+_TALLIES = 2  # for each kind: at first one for this host's own evidence, and one for its circle's
 
 
 class Network(nn.Module):
@@ -59,7 +59,7 @@ class Network(nn.Module):
     @torch.no_grad()
     def start_from(self, discriminants: np.ndarray) -> None:
         """Begin as a linear detector: each (kinds, features) direction feeds one number of the digest and of
-        the message, and then one tally directly and another through the subnet's mean."""
+        the message, and then one tally directly and another through the circle's mean."""
         kinds = torch.arange(len(discriminants))
         self.digest.weight[kinds] = torch.tensor(discriminants, dtype=torch.float32)
         self.evidence.weight[kinds, kinds] = 0.7

@@ -16,7 +16,7 @@ from detector.ppo import CHUNK
 
 class Rows:
     def __init__(self, episodes: Sequence[Episode]) -> None:
-        cliques = [(number, hosts) for number, episode in enumerate(episodes) for hosts in episode.subnets()]
+        cliques = [(number, hosts) for number, episode in enumerate(episodes) for hosts in episode.cliques()]
         cliques.sort(key=lambda clique: -len(clique[1]))
         width, filled = len(cliques[0][1]), [0]
         # For each episode and host: its row, its place in that row, and the place of its clique's first host.

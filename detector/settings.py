@@ -4,7 +4,7 @@ A new detector is one class and one entry in CATALOGUE. Classes are named, not i
 scenario does not load torch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -41,7 +41,7 @@ class LearnerOptions(Settings):
     updates: int = Field(1500, ge=1, le=100_000)
     """Gradient steps."""
     policy: Literal["shared", "subnet", "host"] = "shared"
-    """One policy for all, or one for each subnet or host, trained on from the shared one on its own windows."""
+    """One policy for all, or one for each circle or host, trained on from the shared one on its own windows."""
     online: bool = False
     """Each live host goes on training its GAT by DGI, and averages its weights with its peers'."""
     vet: bool = True
@@ -61,9 +61,13 @@ class Entry:
     preset: dict[str, Any] | None = None
     at_balancers: bool = False
     needs_labels: bool = True
+    simple: bool = False  # a baseline to show beside learned results
+    anomaly: bool = False  # it is meant to alert on whatever is unusual, a flash crowd too
+    knows_hosts: bool = False  # by name, so it cannot learn from one copy of a subnet
 
 
 _LEARNER = "detector.learner:Learner"
+_CUSUM = Entry("detector.cusum:Cusum", CusumOptions, needs_labels=False, simple=True)
 CATALOGUE = {
     "ppo_dgi": Entry(_LEARNER, LearnerOptions),
     "ppo": Entry(_LEARNER, LearnerOptions, {"graph": "none"}),
@@ -71,13 +75,13 @@ CATALOGUE = {
     "ppo_untrained_gat": Entry(_LEARNER, LearnerOptions, {"graph": "untrained_gat"}),
     "ppo_memoryless": Entry(_LEARNER, LearnerOptions, {"memory": False}),
     "lstm": Entry(_LEARNER, LearnerOptions, {"graph": "mean", "ppo": False}),
-    "federated": Entry("detector.federated.detector:Federated", FederatedOptions),
-    "cusum": Entry("detector.cusum:Cusum", CusumOptions, needs_labels=False),
-    "cusum_pooled": Entry("detector.cusum:Cusum", CusumOptions, {"pooled": True}, needs_labels=False),
-    "cusum_balancer": Entry("detector.cusum:Cusum", CusumOptions, at_balancers=True, needs_labels=False),
-    "autoencoder": Entry("detector.autoencoder:Autoencoder", needs_labels=False),
-    "any_flow": Entry("detector.rules:AnyFlow", needs_labels=False),
-    "always": Entry("detector.rules:Always", needs_labels=False),
+    "federated": Entry("detector.federated.detector:Federated", FederatedOptions, knows_hosts=True),
+    "cusum": _CUSUM,
+    "cusum_pooled": replace(_CUSUM, preset={"pooled": True}),
+    "cusum_balancer": replace(_CUSUM, at_balancers=True),
+    "autoencoder": Entry("detector.autoencoder:Autoencoder", needs_labels=False, anomaly=True),
+    "any_flow": Entry("detector.rules:AnyFlow", needs_labels=False, simple=True, knows_hosts=True),
+    "always": Entry("detector.rules:Always", needs_labels=False, simple=True),
 }
 
 

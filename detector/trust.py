@@ -40,7 +40,7 @@ class Trust(Screen):
         self._row = {name: row for row, name in enumerate(names)}
         self._usual = np.zeros((hosts, inner.width), np.float32)
         self._spread = np.full((len(_RATES), hosts, inner.width), np.inf)
-        for rows in episodes[0].subnets():
+        for rows in episodes[0].cliques():
             label = np.concatenate([episode.label[rows] > 0 for episode in episodes], axis=1)
             alike, benign = label.all(axis=0) | ~label.any(axis=0), ~label.any(axis=0)
             speeds = np.count_nonzero(_RATES * benign.sum() >= 10)  # slower ones could not be estimated

@@ -16,7 +16,7 @@ from testbed.site import Site, open_site
 from testbed.syllabus import TRAIN, VALIDATE, episode_shape, packets_per_window, training_site
 from traffic.settings import Replay
 
-_SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 4e6, 12_000
+_SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 7e6, 12_000
 _TRAINING_S = 15  # for each learning detector
 _EMULATED_PACKET_S, _DECISION_S, _GOSSIP_S = 25e-6, 3e-3, 0.55e-3  # CPU time; the last two for each agent
 _BASE_MIB, _AGENT_MIB, _FLOW_BYTES = 900, 16, 200
@@ -42,7 +42,7 @@ def estimate(site: Site) -> dict[str, float]:
     nodes = site.agents[site.agents < site.plan.hosts]
     rounds = math.ceil(math.log(widest, site.scenario.gossip.fanout + 1))
     on_links = rounds * 2 * float(np.mean(site.plan.links["delay"][nodes])) if len(nodes) else 0
-    # Subnets take turns, so a round waits mostly for its own hosts.
+    # Circles take turns, so a round waits mostly for its own hosts.
     waiting = widest * (1 + agents / 500) * _GOSSIP_S * rounds / 3 / cores
     return {
         "hosts": site.plan.hosts,

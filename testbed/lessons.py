@@ -12,7 +12,7 @@ import numpy as np
 from detector.interface import Episode
 from testbed import cache
 from testbed.models import Progress
-from testbed.simulate import observe
+from testbed.observation import observe
 from testbed.site import Site
 from testbed.syllabus import TRAIN, episode_shape
 from testbed.truth import Truth, find_truth
@@ -23,7 +23,7 @@ _DATA_CODE = (
     *(f"topology/{name}.py" for name in ("plan", "lanes", "transit")),
     *(f"traffic/{name}.py" for name in ("flows", "kinds", "generate", "schedule", "meter")),
     *(f"detector/{name}.py" for name in ("window", "features")),
-    *(f"testbed/{name}.py" for name in ("syllabus", "variation", "workload", "truth")),
+    *(f"testbed/{name}.py" for name in ("syllabus", "variation", "workload", "observation", "truth")),
 )
 
 

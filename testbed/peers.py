@@ -30,5 +30,5 @@ def make_exchange(site: Site, agent: int, width: int) -> Exchange:
 
 
 def make_alerts(site: Site, agent: int) -> Alerts:
-    region, subnet = site.regions[int(site.circle[agent])]
-    return Alerts(agent, region, subnet, site.scenario.gossip)
+    region, circle = site.regions[int(site.circle[agent])]
+    return Alerts(agent, region, circle, site.scenario.gossip)

@@ -19,7 +19,7 @@ from testbed import cache, scoring
 from testbed.lessons import Lessons
 from testbed.models import FIXED_RULE, Model, use_one_thread
 
-_MODEL_CODE = ("detector/*.py", "testbed/scoring.py", "testbed/recipe.py", "testbed/models.py")
+_MODEL_CODE = ("detector/*.py", *(f"testbed/{name}.py" for name in ("measures", "scoring", "recipe", "models")))
 
 
 @dataclass

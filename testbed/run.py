@@ -6,7 +6,8 @@ from typing import Any
 from testbed import recording, scoring
 from testbed.federation import Federations
 from testbed.folder import publishing, write_json
-from testbed.latency import deliveries, measure_faults, measure_gossip
+from testbed.latency import deliveries, measure_gossip
+from testbed.recovery import measure_faults
 from testbed.report import add_report
 from testbed.scenario import Engine
 from testbed.simulate import simulate

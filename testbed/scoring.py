@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaincinv
 
+from testbed.measures import decisions
 from testbed.models import Model
 from testbed.site import Site
 from testbed.truth import Truth
@@ -103,7 +104,7 @@ def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -
         alerts, label = (
             np.concatenate([a.ravel() for a in x]) for x in ([s > threshold for s in scores], [t.label for t in truths])
         )
-        return 1 - (_decisions(alerts[label >= 0], label[label >= 0] > 0)["f1"] or 0), threshold
+        return 1 - (decisions(alerts[label >= 0], label[label >= 0] > 0)["f1"] or 0), threshold
     seconds = [seconds for s, truth in pairs for _, seconds in delays(s > threshold, None, truth)]
     return float(np.exp(np.mean(np.log(np.array(seconds) + truths[0].window)))) if seconds else 0.0, threshold
 
@@ -182,7 +183,7 @@ def measure(
         "false_alerts_interval": rate_interval(incidents, hours),
         "false_alerts": incidents if hours else None,
         "attack_free_hours": hours,
-        **_decisions(alerts[known], attacked[known]),
+        **decisions(alerts[known], attacked[known]),
         **_ranking(scores[known], attacked[known]),
         "alerting_windows": int(alerts.sum()),
         "threshold": threshold,
@@ -196,26 +197,15 @@ def measure(
             }
             for a, (hit, seconds) in zip(truth.attacks, caught, strict=True)
         ],
-        "any_host": _decisions(alerts[:, union_known].sum(axis=0) > 0, union[union_known]),
+        "any_host": decisions(alerts[:, union_known].sum(axis=0) > 0, union[union_known]),
         "per_host": {
-            names[a]: _decisions(alerts[a, known[a]], attacked[a, known[a]]) for a in np.flatnonzero(placed).tolist()
+            names[a]: decisions(alerts[a, known[a]], attacked[a, known[a]]) for a in np.flatnonzero(placed).tolist()
         },
     }
     if (truth.label < 0).any() and not (truth.label == 0).any():  # no alert could be shown false
         for figures in (result, result["any_host"], *result["per_host"].values()):
             figures |= {"precision": None, "f1": None}
     return result
-
-
-def _decisions(alerts: np.ndarray, attacked: np.ndarray) -> dict[str, float | None]:
-    hits, raised, attacks = int((alerts & attacked).sum()), int(alerts.sum()), int(attacked.sum())
-    ratios = {
-        "precision": (hits, raised),
-        "recall": (hits, attacks),
-        "f1": (2 * hits, raised + attacks),
-        "fpr": (raised - hits, len(alerts) - attacks),
-    }
-    return {name: above / below if below else None for name, (above, below) in ratios.items()}
 
 
 def _ranking(scores: np.ndarray, attacked: np.ndarray) -> dict[str, float | None]:

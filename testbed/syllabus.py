@@ -86,7 +86,7 @@ def _one_copy(site: Site) -> Site:
     scenario, subnets = site.scenario, site.scenario.topology.subnets
     alike = not site.playlist and all(route.stream.rate_per_target for route in site.benign + site.attacks)
     by_name = any(
-        not c.entry or c.use in ("any_flow", "federated") or getattr(c.options(), "policy", "shared") != "shared"
+        not c.entry or c.entry.knows_hosts or getattr(c.options(), "policy", "shared") != "shared"
         for c in scenario.detectors.run
     )
     alike &= all(np.ptp(site.plan.subnet[site.agents[members]]) == 0 for members in site.circles)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from traffic.flows import CLOSED, FLOW, HALF_OPEN, OPEN, OTHER_HEADERS, REFUSED, RESET, TCP, TCP_HEADERS
+from traffic.flows import CLOSED, FLOW, HALF_OPEN, OPEN, OTHER_HEADERS, REFUSED, RESET, TCP, TCP_HEADERS, UDP
 from traffic.kinds import KINDS, MSS, Kind
 from traffic.settings import Stream
 
@@ -48,7 +48,8 @@ def generate(
     flows["target"] = np.array(targets)[aims]
     senders, picks = np.array(clients), rng.integers(len(clients), size=count)
     flows["client"] = senders[(picks + (senders[picks] == flows["target"])) % len(clients)]  # never itself
-    flows["dport"] = stream.port or kind.port or rng.integers(1, 1024, count)
+    if kind.proto in (TCP, UDP):
+        flows["dport"] = stream.port or kind.port or rng.integers(1, 1024, count)
     _fill(flows, kind, stream.abandon, rng)
     return flows
 

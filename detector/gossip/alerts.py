@@ -1,8 +1,8 @@
 """Spreading alerts at once: to every peer by name, and to the rest of the site as news.
 
-A subnet needs to hear only once in each window that the site is under alert, so the cost stays linear when
-every host alerts together. The first host of a subnet to know tells one bridge peer in each of a few other
-subnets, and these do the same. Bridges change with every window and every retry, so none is central.
+A circle needs to hear only once in each window that the site is under alert, so the cost stays linear when
+every host alerts together. The first host of a circle to know tells one bridge peer in each of a few other
+circles, and these do the same. Bridges change with every window and every retry, so none is central.
 """
 
 import math
@@ -17,15 +17,15 @@ _REMEMBERED = 4  # windows
 
 
 class Alerts:
-    """`site` lists the agents of each subnet that can be reached from here; ours is number `subnet`."""
+    """`site` lists the agents of each circle that can be reached from here; ours is number `circle`."""
 
-    def __init__(self, me: int, site: Sequence[Sequence[int]], subnet: int, settings: Gossip) -> None:
-        self._site, self._members, self._place = site, site[subnet], site[subnet].index(me)
+    def __init__(self, me: int, site: Sequence[Sequence[int]], circle: int, settings: Gossip) -> None:
+        self._site, self._members, self._place = site, site[circle], site[circle].index(me)
         self._fanout, self._tick = settings.fanout, settings.deadline / TICKS
-        self._neighbours = [other for sends in rounds(subnet, len(site), settings.fanout) for other in sends]
+        self._neighbours = [other for sends in rounds(circle, len(site), settings.fanout) for other in sends]
         self._known: dict[tuple[int, int], int] = {}  # (window, kind) -> mask of those who started a rumour
         self._unsent: dict[tuple[int, int], int] = {}
-        # (receiver, kind, window) -> (mask, when to try again, tries so far, the peer's place or subnet)
+        # (receiver, kind, window) -> (mask, when to try again, tries so far, the peer's place or circle)
         self._unanswered: dict[tuple[int, int, int], tuple[int, float, int, int]] = {}
         self._quiet_until = -math.inf
 
@@ -77,7 +77,7 @@ class Alerts:
         return new
 
     def _cross(self, window: int, now: float) -> list[Send]:
-        return [self._send(subnet, CROSS, window, 1, now) for subnet in self._neighbours]
+        return [self._send(circle, CROSS, window, 1, now) for circle in self._neighbours]
 
     def _forward(self, now: float) -> list[Send]:
         """The first rumour goes at once; those on its heels wait a tick and share datagrams."""

@@ -10,7 +10,6 @@ from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from detector.interface import Detector, Peers, score_episode
-from detector.settings import CATALOGUE
 from testbed import scoring
 from testbed.audit.traces import Audit, Finding, Taped
 from testbed.syllabus import RUN
@@ -49,7 +48,7 @@ def flash_crowd(audit: Audit) -> list[Finding]:
         for r in audit.steady
     ]
     trace, findings = audit.trace(audit.repeated([(crowd, True) for crowd in crowds], "crowds")), []
-    label_free = {c.label for c in audit.site.scenario.detectors.run if c.entry is CATALOGUE["autoencoder"]}
+    label_free = {c.label for c in audit.site.scenario.detectors.run if c.entry and c.entry.anomaly}
     for model in audit.calibrated():
         alerted = [
             caught for caught, _ in scoring.delays(audit.score(model, trace) > model.threshold, None, trace.truth)

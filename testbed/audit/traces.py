@@ -8,7 +8,7 @@ import numpy as np
 
 from detector.interface import Detector, Episode, Peers, score_episode
 from testbed.models import FIXED_RULE, Model
-from testbed.simulate import observe
+from testbed.observation import observe
 from testbed.site import Route, Site
 from testbed.syllabus import RUN, packets_per_window
 from testbed.truth import Truth, find_truth

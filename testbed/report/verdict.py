@@ -6,7 +6,6 @@ from detector.settings import Detectors
 from testbed.closing import describe
 from testbed.report.page import Row, count
 
-_SIMPLE = ("detector.cusum:", "detector.rules:")
 _ENGINES = {
     "emulate": "Emulated: real packets crossed real network namespaces.",
     "simulate": "Simulated: links and clocks are modelled, and no real packet was sent.",
@@ -55,7 +54,7 @@ def _result(result: Row) -> str:
 
 
 def _baselines(name: str, results: Row, settings: Detectors) -> list[str]:
-    simple = [choice.label for choice in settings.run if choice.entry and choice.entry.where.startswith(_SIMPLE)]
+    simple = [choice.label for choice in settings.run if choice.entry and choice.entry.simple]
     if not simple:
         lines = ["No simple baseline ran beside it; add cusum to detectors.run to see what learning is worth."]
     elif others := [other for other in simple if other != name]:

@@ -169,7 +169,7 @@ def test_benign_scores_run_no_higher_when_peers_are_missing():
         scores = [
             score_circle(learner, "abc", e.windows[rows], heard, learner.start("abc"))[e.label[rows] == 0]
             for e in lessons.train()
-            for rows in e.subnets()
+            for rows in e.cliques()
         ]
         return np.quantile(np.concatenate(scores), 0.99)
 

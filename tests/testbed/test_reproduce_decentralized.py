@@ -96,7 +96,7 @@ def test_a_window_sums_the_flows_that_end_in_it_and_long_silences_vanish(tmp_pat
     late = 10**6 * 3
     extra = [flow(VICTIM, late, sbytes=100, proto="udp"), flow(VICTIM, late + 2, 1, sbytes=300, dsport=8080)]
     grid = grid_of(invent(tmp_path / "a.csv", [*traffic(), *extra, flow("10.9.9.9", 0)]))
-    assert grid.names == ["10.9.9.9", SERVER, VICTIM] and grid.subnet.tolist() == [0, 1, 1]
+    assert grid.names == ["10.9.9.9", SERVER, VICTIM] and grid.clique.tolist() == [0, 1, 1]
     assert grid.label.shape == (3, 101) and grid.label[:, -1].tolist() == [0, 0, 1]
     assert not grid.windows[:2, -1].any()
     last = dict(zip(windows.WIDE, grid.windows[2, -1], strict=True))

@@ -8,7 +8,7 @@ import pytest
 
 from detector.window import FEATURES
 from testbed.lessons import Lessons
-from testbed.simulate import observe
+from testbed.observation import observe
 from testbed.syllabus import TRAIN
 from testbed.workload import Dice, plan_run
 

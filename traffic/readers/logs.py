@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from notation import InputError
+from notation.kernel import ETHERNET
 from traffic import flows as f
 from traffic.readers import source as limits
 from traffic.readers.cells import (
@@ -28,7 +29,7 @@ from traffic.readers.recording import assemble, tcp_state
 from traffic.readers.rows import blocks
 from traffic.readers.source import check_limit
 
-_ETHERNET, _FULL_FRAME, _LEAST_FRAME = 14, 1514, 42  # bytes
+_FULL_FRAME, _LEAST_FRAME = 1514, 42  # bytes
 _MOST = {"packets": 2**31 - 1, "bytes": 2**53}
 _LONGEST = 10 * 365 * 86400  # seconds that a flow may last
 
@@ -239,4 +240,4 @@ def _named_state(found: Format, text: str) -> int:
 def _ip_bytes(found: Format, size: np.ndarray, packets: np.ndarray, tcp: np.ndarray) -> np.ndarray:
     if found.sizes == "payload":
         return size + packets * np.where(tcp, f.TCP_HEADERS, f.OTHER_HEADERS)
-    return (size - packets * _ETHERNET).clip(0) if found.sizes == "frame" else size
+    return (size - packets * ETHERNET).clip(0) if found.sizes == "frame" else size

@@ -70,7 +70,7 @@ def train(arm: str, grid: Episode, split: int, seed: int) -> Iterator[np.ndarray
     features = torch.from_numpy(Scaler([cut(grid, 0, split)])(grid.windows))
     past, label = features[:, :split], torch.from_numpy(grid.label[:, :split])
     hosts, _, inputs = features.shape
-    encoder = OnlineEncoder(inputs, grid.subnet) if arm == "With DGI" else None
+    encoder = OnlineEncoder(inputs, grid.clique) if arm == "With DGI" else None
     observe = encoder.extend if encoder else lambda features: features
     inputs += encoder.gat.size if encoder else 0
     teams = [slice(0, hosts)] if arm == "Shared" else [slice(host, host + 1) for host in range(hosts)]
