@@ -4,10 +4,15 @@ The graph is made of cliques: hosts with the same number in `clique` hear each o
 (graphs, N, ...).
 """
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.nn.dense import DenseGATConv
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "`torch.jit.script` is ")  # deprecated, and torch_geometric still calls it
+    from torch_geometric.nn.dense import DenseGATConv
 
 EMBEDDING = 16
 

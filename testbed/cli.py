@@ -178,13 +178,16 @@ def doctor() -> None:
     """Try what this machine can do, and print the fix for each lack."""
     from testbed.doctor import examine
 
-    ready = True
+    lacks = []
     for finding in examine():
-        ready &= finding.works or not finding.needed
+        lacks += [finding] * (finding.needed and not finding.works)
         mark = "ok" if finding.works else "MISSING" if finding.needed else "absent"
         print(f"{mark:8}{finding.what}" + ("" if finding.works else f"\n{'':8}{finding.fix}"))
-    print("This machine can emulate." if ready else "This machine cannot emulate yet.")
-    raise typer.Exit(not ready)
+    if lacks and all(lack.only_for for lack in lacks):
+        print(f"This machine can emulate only scenarios without {' or '.join(lack.only_for for lack in lacks)}.")
+    else:
+        print("This machine cannot emulate yet." if lacks else "This machine can emulate.")
+    raise typer.Exit(bool(lacks))
 
 
 @app.command()

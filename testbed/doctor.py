@@ -29,7 +29,8 @@ class Finding:
     what: str
     works: bool
     fix: str
-    needed: bool = True  # for every emulated run
+    needed: bool = True  # for the run at hand
+    only_for: str = ""  # what a scenario must have to need it
 
 
 def examine(hosts: int = 250, shaped: bool = True, translated: bool = True) -> Iterator[Finding]:
@@ -57,12 +58,12 @@ def examine(hosts: int = 250, shaped: bool = True, translated: bool = True) -> I
     yield Finding("nftables with NAT", _works(nat), "sudo modprobe -a nf_tables nft_nat nft_chain_nat")
     rewrite = "nft 'table ip t { chain c { ip daddr set 127.0.0.1; }; }'"
     fix = "NAT and balancers need it, and this kernel keeps it for root; run it with sudo, or use --engine simulate"
-    yield Finding("address rewriting in nftables", _works(rewrite), fix, needed=translated)
+    yield Finding("address rewriting in nftables", _works(rewrite), fix, translated, "NAT and balancers")
     netem = _works(f"tc -batch - <<'END'\n{TRIAL}END")
     yield Finding("netem", netem, "links use the relay instead; `sudo modprobe sch_netem` may bring it", needed=False)
     if not netem:
         fix = "links with delay, loss or rate need netem or access to /dev/net/tun; run it with sudo"
-        yield Finding("taps for the link relay", _works("ip tuntap add tap0 mode tap"), fix, needed=shaped)
+        yield Finding("taps for the link relay", _works("ip tuntap add tap0 mode tap"), fix, shaped, "shaped links")
     yield Finding(
         "real-time scheduling", _works("chrt --fifo 1 true"), "timing is less exact under load; use sudo", needed=False
     )

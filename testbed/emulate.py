@@ -41,7 +41,7 @@ def emulate(
     site: Site, workload: Workload, models: Sequence[Model], truth: Truth, lies: Lies | None, view: View
 ) -> Outcome:
     message_width(models)
-    expected, planned, busiest, lossless = _expect(site, workload, view)
+    expected, planned, busiest, lossless, queued = _expect(site, workload, view)
     with ExitStack() as stack:
         logs = Logs(len(models))
         stack.callback(logs.close)
@@ -67,18 +67,22 @@ def emulate(
         if printed:
             outcome.health["output"] = printed
         judge(site, outcome, logs, *((expected, planned, lossless) if not interrupted else (None, None, False)))
+        outcome.queued = queued if outcome.health["shaping"] == "netem" else None
         return outcome
 
 
-def _expect(site: Site, workload: Workload, view: View) -> tuple[int, int, int, bool]:
-    """From a simulated pass: packets at monitored hosts, packets in all, the busiest host-window, no loss."""
+def _expect(site: Site, workload: Workload, view: View) -> tuple[int, int, int, bool, np.ndarray]:
+    """From a simulated pass: packets at monitored hosts, packets in all, the busiest host-window, no loss,
+    and the longest queues."""
     expected = planned = busiest = 0
+    queued = np.zeros(2 * len(site.plan.links))
     for window, seen in enumerate(observe(site, workload, Dice(RUN, site.scenario.seed), tail=True)):
         expected, planned = expected + len(seen.packets), planned + seen.sent
         busiest = max(busiest, int(np.bincount(seen.packets["node"], minlength=1).max()))
+        queued = np.maximum(queued, seen.transit.congestion()[0])
         view.progress("Planning packets", window / site.windows)
     sound = len(site.timeline) == 1 and not site.timeline[0].stopped.any() and not site.plan.links["loss"].any()
-    return expected, planned, busiest, sound and not seen.transit.dropped
+    return expected, planned, busiest, sound and not seen.transit.dropped, queued
 
 
 class _Display:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from detector.gossip.routes import ALERT, CROSS, NEWS, SHARE
+from notation.kernel import ETHERNET
 from testbed.outcome import Outcome, from_masks
 from testbed.site import Site
 
@@ -43,6 +44,8 @@ def measure_gossip(site: Site, outcome: Outcome, got: dict[str, np.ndarray]) -> 
     # The relay stands in for the wire, but the time by which it is late is this machine's.
     slip = 2 * outcome.health.get("relay_lateness_ms", 0) / 1e3
     link = np.maximum(log["arrived"] - log["sent"] - slip, 0)
+    if outcome.queued is not None:  # netem is late too on a busy machine, and does not say by how much
+        link = np.minimum(link, longest_link_delay(site, log, outcome.queued))
     hops = (log["kind"] == SHARE) & ~np.isnan(log["read"])
     hop = _figures((log["read"] - log["sent"])[hops], link[hops], np.zeros(hops.sum()))
 
@@ -74,6 +77,22 @@ def measure_gossip(site: Site, outcome: Outcome, got: dict[str, np.ndarray]) -> 
         "datagrams_lost": int(np.isnan(log["read"]).sum()),
         "alerts": _alerts(site, outcome),
     }
+
+
+def longest_link_delay(site: Site, log: np.ndarray, queued: np.ndarray) -> np.ndarray:
+    """By datagram: the most that its links can account for. That is their worst settings, the traffic's queue
+    by direction, and a wait for all the other gossip of its window."""
+    plan, links = site.plan, np.stack([phase.links for phase in site.timeline])
+    slowest, rate = (links["delay"] + links["jitter"]).max(axis=0), links["rate"].min(axis=0)
+    sender, receiver = (plan.owner[site.agents[log[end]]].astype(np.int64) for end in ("sender", "receiver"))
+    up, down = plan.hosts + plan.subnet[sender], plan.hosts + plan.subnet[receiver]
+    total, window, bits = np.zeros(len(log)), log["window"].astype(np.int64), 8.0 * (log["size"] + ETHERNET)
+    stages = (2 * sender, True), (2 * up, up != down), (2 * down + 1, up != down), (2 * receiver + 1, True)
+    for direction, crossed in stages:
+        together = np.unique(window * len(queued) + direction, return_inverse=True)[1]
+        waiting = np.bincount(together, bits * crossed)[together] / rate[direction // 2]
+        total += crossed * (slowest[direction // 2] + queued[direction] + waiting)
+    return total
 
 
 def _figures(total: np.ndarray, link: np.ndarray, timer: np.ndarray) -> dict[str, Any]:

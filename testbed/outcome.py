@@ -40,6 +40,7 @@ class Outcome:
     invalid_reasons: list[str] = field(default_factory=list)
     health: dict[str, Any] = field(default_factory=dict)
     captured: np.ndarray | None = None  # PACKET, as the agents saw them
+    queued: np.ndarray | None = None  # on netem, by link direction: the traffic's longest queue in simulation, seconds
 
 
 def to_mask(bits: int) -> bytes:

@@ -35,6 +35,7 @@ from topology.probe import probe
 from traffic.capture import Capture
 
 _START_DELAY_S = 0.1
+_PATIENCE_S = 900  # for the next process to be ready; a software-emulated processor takes minutes
 _NICE = -15
 
 
@@ -133,9 +134,7 @@ def supervise(job: Job) -> None:
 
     pids = {agent: start_agent(agent, 0) for agent in np.flatnonzero(~site.timeline[0].stopped[site.agents]).tolist()}
     os.close(ready_out)
-    with open(ready_in, "rb") as ready:
-        if len(ready.read()) != len(processes.names) - bool(network.relay):
-            raise RunError("a process died while starting; is the machine out of memory?")
+    _await_ready(ready_in, len(processes.names) - bool(network.relay))
     network.apply(site.timeline[0])
     origin[0] = time.time_ns() + int((_START_DELAY_S + len(pids) / 2000) * 1e9)
     clock = Clock(int(origin[0]), slowdown)
@@ -177,6 +176,16 @@ def supervise(job: Job) -> None:
     if network.relay:
         tally = network.relay.tally
         logs.note("relay", dict(zip(tally.dtype.names or (), tally[0].tolist(), strict=True)))
+
+
+def _await_ready(pipe: int, count: int) -> None:
+    """Each process writes one byte, and closes its end."""
+    while count:
+        if not select.select([pipe], [], [], _PATIENCE_S)[0]:
+            raise RunError(f"{count} processes were not ready after {_PATIENCE_S} s; is the machine overloaded?")
+        if not (ready := os.read(pipe, count)):
+            raise RunError("a process died while starting; is the machine out of memory?")
+        count -= len(ready)
 
 
 def _take_precedence() -> None:

@@ -34,13 +34,19 @@ def sweep_page(folder: Path, metrics: Row) -> Page:
         scale, caption = metrics["scalability"], "The first valid run of each setting."
         if len({row["agents"] for row in scale}) > 1:
             page.figure("scalability", caption, charts.draw_scalability(scale))
-        caption += " Published: from the gossip formula and DGI times of Constantinescu (2025), who ran no network."
+        if any(row["published_dgi_ms"] for row in scale):
+            caption += " Published: from the gossip formula and DGI times of Constantinescu (2025), who ran no network."
+        caption += " Simulated gossip takes no CPU time." * (metrics["engine"] == "simulate")
         # Those rows come in the order of the cells, which an invalid cell makes differ from that of the groups.
         valid = [cell["values"] for cell in metrics["cells"] if cell["status"] == "valid"]
         settings = [{key: values[key] for key in metrics["groups"][0]["values"]} for values in valid]
         labels = {repr(setting): closing.describe(setting) or "all seeds" for setting in settings}.values()
         rows = [[label, *row] for label, row in zip(labels, closing.scale_rows(scale), strict=True)]
-        page.show("scalability.csv", caption, ["setting", *closing.SCALE_COLUMNS], rows, folded=False)
+        filled = [c for c in zip(["setting", *closing.SCALE_COLUMNS], *rows, strict=True) if set(c[1:]) != {"-"}]
+        columns, *shown = zip(*filled, strict=True)
+        page.show("scalability.csv", caption, columns, shown, folded=False)
+    if metrics.get("notes"):
+        page.section("Notes", *metrics["notes"])
     page.section("Cells", "Each cell that finished has its own report, with its network, scores and health.")
     cells = [
         {"cell": cell["folder"]}

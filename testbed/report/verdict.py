@@ -46,6 +46,7 @@ def _result(result: Row) -> str:
         cost = "false alerts not counted" if result.get("f1") is None else f"an F1 of {result['f1']:.2f}"
     else:
         cost = f"{rate:{'.2g' if rate < 10 else ',.0f'}} false alerts an hour" if rate else "no false alert"
+        cost += f" ({result['false_alerts']:,} in all)" * bool(rate)
     if not result["attacks"]:
         return f"met no labelled attack, with {cost}"
     caught = f"caught {result['caught']:,} of {count(result['attacks'], 'attack')}"

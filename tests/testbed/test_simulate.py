@@ -7,9 +7,13 @@ import polars as pl
 import pytest
 
 from detector.window import FEATURES
+from testbed.latency import deliveries, measure_gossip
 from testbed.lessons import Lessons
 from testbed.observation import observe
+from testbed.simulate import simulate
 from testbed.syllabus import TRAIN
+from testbed.training import prepare
+from testbed.truth import find_truth
 from testbed.workload import Dice, plan_run
 
 WIDE = {"topology__subnets__shop__hosts__web": 25, "detectors__hosts": "web", "duration": "60s"}
@@ -131,3 +135,18 @@ def test_the_unsw_sample_replays_with_the_any_flow_rule_beside_the_learners(test
     nodes = dict(run.table("nodes").select("name", "address").iter_rows())
     assert nodes["149.171.126.0"] >> 8 == nodes["149.171.126.19"] >> 8 != nodes["59.166.0.1"] >> 8
     assert set(np.array(list(nodes.values())) >> 24) == {10}
+
+
+@pytest.mark.parametrize("links", ["{delay: 1ms, rate: 100Mbit}", "{delay: 5ms, jitter: 2ms, rate: 10Mbit}"])
+def test_on_netem_what_the_links_cannot_account_for_is_cpu_wait(make_site, links):
+    site = make_site(
+        f"topology.links.default={links}", "topology.subnets.shop={cidr: null, hosts: {web: 3}, copies: 2}"
+    )
+    workload, quiet = plan_run(site), lambda *_: None
+    outcome = simulate(site, workload, prepare(site, quiet)[0], find_truth(site, workload), None, quiet)
+    outcome.queued = np.zeros(2 * len(site.plan.links))
+    on_time = measure_gossip(site, outcome, deliveries(site, outcome))
+    for column in ("arrived", "read"):
+        outcome.datagrams[column] += 0.02
+    late = measure_gossip(site, outcome, deliveries(site, outcome))
+    assert on_time["cpu_share"] < 0.01 and late["cpu_share"] > 0.3 and late["slowdown_to_cure"]
