@@ -91,6 +91,8 @@ def health_lines(metrics: dict[str, Any]) -> list[str]:
             f"whole again {fault['recovered_after_s']:g} s after its end"
             if fault["recovered_after_s"] is not None
             else "no recovery seen"
+            if fault["until_s"]
+            else "it lasts to the end"
         )
         lines.append(
             f"Fault {fault['kind']} at {fault['at_s']:g} s: {fault['undecided_windows']} host-windows undecided, "
