@@ -136,6 +136,7 @@ class Network:
         mute = [
             f"rule add pref 1 iif eth0 ipproto udp sport {LIVE_PORT} dport {LIVE_PORT} lookup local",
             "rule add pref 2 iif eth0 blackhole",
+            "rule add pref 2 iif lo ipproto icmp blackhole",  # or gossip to a dead detector would draw errors
             "rule add pref 3 lookup local",
             "rule del pref 0",
         ]

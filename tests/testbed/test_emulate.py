@@ -117,6 +117,7 @@ def test_faults_happen_alike_on_both_engines_and_heal(testbed):
     assert heard.filter(host="web1")["heard"][:4].to_list() == [63, 1, 1, 63]  # a cut link stops peer data
     assert heard.filter(host="web4")["heard"].to_list() == [63, 62, 62, 63, 57, 57, 57, 63, 60, 60, 63, 31, 31, 63, 63]
     assert live.table("windows")["heard"].equals(model.table("windows")["heard"])
+    assert set(live.table("packets")["proto"]) == {6, 17}  # no kernel's complaint reaches a detector's features
     for run in (live, model):
         assert run.metrics["valid"]
         assert [fault["undecided_windows"] for fault in run.metrics["faults"]] == [0, 4, 0, 1]
