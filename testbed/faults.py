@@ -74,7 +74,7 @@ class Phase(Conditions):
 def timeline(faults: Sequence[Fault], plan: Plan, duration: float) -> list[Phase]:
     """The state of things from each change on. Where faults overlap on a link, the one listed later wins."""
     changes = sum(2 * duration / fault.every for fault in faults if fault.every)
-    if changes > (most := MOST_CHANGES // max(plan.hosts, 200)):
+    if changes > (most := MOST_CHANGES // max(plan.hosts, 1000)):
         raise SettingError("faults", f"{changes:,.0f} changes is over this site's limit of {most:,}; raise `every`")
     phases, spans = [], [np.array(fault.spans(duration)) for fault in faults]
     joining = newcomers(faults, plan)

@@ -153,6 +153,11 @@ class Site:
         """(agents, windows)"""
         return self._during([phase.absent for phase in self.timeline], START_S)
 
+    @cached_property
+    def liars(self) -> np.ndarray:
+        """By agent: it lies at some time."""
+        return ~(self.counted | self.absent).all(axis=1)
+
     def _during(self, marks: list[np.ndarray], margin: float) -> np.ndarray:
         """(agents, windows) that overlap a phase in which their node is marked."""
         marked, starts = np.zeros((len(self.agents), self.windows), bool), np.arange(self.windows) * self.window

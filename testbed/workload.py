@@ -115,9 +115,8 @@ def build(site: Site, bursts: Sequence[Burst], recorded_from: float, duration: f
     if script is not None:
         script["flow"] = order.argsort()[script["flow"]]
     turns, stretches = dice("balancers"), [next(p) for _, p in groupby(site.timeline, lambda p: p.absent.tobytes())]
-    for phase, part in zip(
-        stretches, np.split(flows, flows["start"].searchsorted([p.start for p in stretches[1:]])), strict=True
-    ):
+    cuts = flows["start"].searchsorted([phase.start for phase in stretches[1:]])
+    for phase, part in zip(stretches, np.split(flows, cuts), strict=True):
         part["server"] = lanes.balance(plan, part["client"], part["target"], turns, phase.absent)
     flows["lag"] = plan.trip(flows["client"], flows["server"]) + _ANSWER_S
     # A recorded flow keeps its port, unless a NAT or a balancer has to know it by one.

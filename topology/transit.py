@@ -1,5 +1,7 @@
 """Links on a virtual clock: when, and whether, each packet arrives."""
 
+import bisect
+import operator
 import random
 from collections import namedtuple
 from collections.abc import Sequence
@@ -12,6 +14,7 @@ from notation.kernel import ETHERNET
 from topology.plan import Conditions, Plan
 
 LOST, FULL = -1.0, -2.0
+_START = operator.attrgetter("start")
 _BLOCK = 64  # rows that are sorted by insertion
 _Link = namedtuple("_Link", "delay jitter loss rate queue")  # far quicker than a NumPy record in plain Python
 
@@ -117,10 +120,7 @@ class Courier:
 
 
 def current(timeline: Sequence[Conditions], now: float) -> Conditions:
-    for conditions in reversed(timeline):
-        if conditions.start <= now:
-            return conditions
-    return timeline[0]
+    return timeline[max(bisect.bisect_right(timeline, now, key=_START) - 1, 0)]
 
 
 @njit(cache=True)

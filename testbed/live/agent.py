@@ -93,8 +93,8 @@ class Agent:
         self._thresholds = np.array([model.threshold for model in job.models])
         # A user's code may spin, and must not take the machine with it.
         self._arithmetic = _ARITHMETIC * all(choice.entry for choice in site.scenario.detectors.run)
-        self._verdicts, liar = verdicts[:, agent], not (site.counted[agent] | site.absent[agent]).all()
-        self._lies = pickle.loads(job.lies.read().data) if liar else None
+        self._verdicts = verdicts[:, agent]
+        self._lies = pickle.loads(job.lies.read().data) if site.liars[agent] else None
         self._clock = Clock(0, 1.0)
         self._drain(0.0)
         rehearse(job, detectors, agent)  # pays for the first touch of each page before the clock starts

@@ -129,7 +129,7 @@ def supervise(job: Job) -> None:
             seal.join(namespace)
             Agent(job, detectors, agent, key, verdicts).run(wait_for_start(), first_window)
 
-        keep = [namespace, ready_out, go_in, job.lies.descriptor]
+        keep = [namespace, ready_out, go_in, *[job.lies.descriptor] * bool(site.liars[agent])]
         return processes.start(f"the detector on {site.names[agent]}", keep, work)
 
     pids = {agent: start_agent(agent, 0) for agent in np.flatnonzero(~site.timeline[0].stopped[site.agents]).tolist()}

@@ -58,6 +58,7 @@ def test_a_balancer_uses_a_newcomer_only_while_it_is_there(make_site):
         ("faults=[{at: 0s, poison: bot1, mode: loud}]", "no detector runs there"),
         ("faults=[{at: 0s, join: wbe1}]", 'did you mean "web1"'),
         ("faults=[{at: 0s, every: 5s, join: web1}]", "needs a `for`"),
+        ("faults=[{at: 0s, join: store}]", 'no host, group or subnet "store"'),
         ("warm_up=6s", "leaves nothing"),
         ("detectors.newcomers=cold", "needs `feedback`"),
     ],
