@@ -115,19 +115,24 @@ class Learner(Detector):
 
     @torch.no_grad()
     def _measure_handicaps(self, rows: Rows, course: Course) -> None:
-        """How much higher benign scores run when half the peers, or all, are missing. Scores are then lowered
-        by that much, so that one threshold keeps the budget through faults."""
+        """How much higher benign scores run when one peer is missing, or half of them, or all. Scores are then
+        lowered by that much, so that one threshold keeps the budget through faults and with peers set aside."""
         features, clique = rows.inputs["features"], rows.inputs["clique"]
         count, hosts, _ = clique.shape
-        place, windows, thresholds = torch.arange(hosts)[:, None], [e.windows for e in course.train()], []
-        for split in (clique, 2 * clique + place % 2, place.expand_as(clique)):
+        place, windows = torch.arange(hosts)[:, None].expand_as(clique), [e.windows for e in course.train()]
+        # By log2 of how many times fewer are heard. A host whose number is -2 is the one that is missing.
+        splits = {0.0: clique, 1.0: 2 * clique + place % 2, max(math.log2(hosts), 1.01): place}
+        if hosts > 2:
+            splits[math.log2(hosts / (hosts - 1))] = torch.where(place == clique, -2, clique)
+        thresholds = {}
+        for fewer, split in sorted(splits.items()):
             state, scores = torch.zeros(count, hosts, self.network.state_size), []
             for part, heard in zip(features.split(CHUNK, dim=2), split.split(CHUNK, dim=2), strict=True):
                 read, state = self.network({"features": part, "clique": heard}, state)
-                scores.append(self.network.logit(read))
+                scores.append(self.network.logit(read).masked_fill(heard == -2, -100))
             blended = map(self._blend, rows.by_episode(torch.cat(scores, dim=2)), windows)
-            thresholds.append(course.judge([*blended], _HANDICAP_SHARE)[1])
-        self._handicaps = [0.0, 1.0, max(math.log2(hosts), 1.01)], [max(t - thresholds[0], 0.0) for t in thresholds]
+            thresholds[fewer] = course.judge([*blended], _HANDICAP_SHARE)[1]
+        self._handicaps = [*thresholds], [max(t - thresholds[0], 0.0) for t in thresholds.values()]
 
     def _specialise(self, train: Sequence[Episode], hosts: np.ndarray) -> None:
         """A policy for those hosts of one clique. What makes and reads messages stays as all have it."""

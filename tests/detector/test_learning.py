@@ -165,15 +165,19 @@ def test_benign_scores_run_no_higher_when_peers_are_missing():
     learner = Learner(LearnerOptions(updates=100))
     learner.fit(lessons)
 
-    def tail(heard):
+    def tail(heard, hosts=(0, 1, 2)):
         scores = [
-            score_circle(learner, "abc", e.windows[rows], heard, learner.start("abc"))[e.label[rows] == 0]
+            score_circle(learner, "abc", e.windows[rows], heard, learner.start("abc"))[
+                (e.label[rows] == 0) & np.isin(range(3), hosts)[:, None]
+            ]
             for e in lessons.train()
             for rows in e.cliques()
         ]
         return np.quantile(np.concatenate(scores), 0.99)
 
-    assert tail(np.eye(3, dtype=bool)[:, None].repeat(120, axis=1)) <= tail(np.ones((3, 120, 3), bool)) + 1e-3
+    alone, whole = np.eye(3, dtype=bool)[:, None].repeat(120, axis=1), np.ones((3, 120, 3), bool)
+    assert tail(alone) <= tail(whole) + 1e-3
+    assert tail(alone | (np.arange(3) > 0), hosts=[1, 2]) <= tail(whole) + 0.25
 
 
 def test_compiled_tallies_match_the_hidden_markov_model_and_its_gradient():
