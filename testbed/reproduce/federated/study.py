@@ -11,7 +11,7 @@ from sklearn.metrics import roc_curve
 
 from detector.federated.privacy import guarantee
 from detector.federated.settings import Federation
-from testbed.models import Progress
+from testbed.models import Progress, use_one_thread
 from testbed.reproduce.artefacts import Row
 from testbed.reproduce.federated import output
 from testbed.reproduce.federated.arms import CURVES, PUBLISHED_TPR, Arm, list_arms, mean, measures, run_arm
@@ -76,6 +76,7 @@ def reproduce(
 ) -> dict[str, Any]:
     """Run every arm, write tables, figures and metrics.json into `out`, and return the metrics."""
     progress("Reading the partitions", 0.0)
+    use_one_thread()
     train, test, swapped = read_pair(files)
     described = [_describe("training", train), _describe("test", test)]
     others = " and ".join(file["role"] for file in described if not file["published"])
