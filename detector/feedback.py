@@ -101,6 +101,8 @@ class Adapting(Learner):
         vars(self).update(vars(learner))
         self._deployment, self._told = deployment, learner.width
         self.width += self.network.observed if learner.width else 0
+        # The first optimiser takes seconds to import what it needs, which a live host cannot spare.
+        RecurrentPPO(Pupil(self.network, "", 0, False), self.network.width, _LEARNING_RATE)
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         pupils, deployment = np.empty(len(names), object), self._deployment

@@ -137,9 +137,9 @@ class Training(Settings):
 class Analyst(Settings):
     delay: Seconds = Field(120.0, le=86400)
     """From an alert to its verdict."""
-    answers: Share = 0.7
+    answers: Share = Field("70%", validate_default=True)
     """The share of alerts that get one."""
-    wrong: Share = 0.1
+    wrong: Share = Field("10%", validate_default=True)
     """The share of verdicts that are wrong."""
 
 
