@@ -137,9 +137,9 @@ class Training(Settings):
 class Analyst(Settings):
     delay: Seconds = Field(120.0, le=86400)
     """From an alert to its verdict."""
-    answers: Share = Field("70%", validate_default=True)
+    answers: Share = 70 * 0.01  # to the last bit as "70%" reads
     """The share of alerts that get one."""
-    wrong: Share = Field("10%", validate_default=True)
+    wrong: Share = 0.1
     """The share of verdicts that are wrong."""
 
 
