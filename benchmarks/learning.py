@@ -67,7 +67,7 @@ class _Actor(nn.Module):
 
     def hidden(self, frames, state=None):
         before = state.memory if state is not None else torch.zeros(len(frames), STATE)
-        hidden, after = self.network.think(torch.as_tensor(frames), None, before)
+        hidden, after = self.network.think(self.network.observe(torch.as_tensor(frames), None), before)
         return hidden[:, -1], Batch(memory=after) if self._recurrent else None
 
     def forward(self, frames, state=None, info=None):

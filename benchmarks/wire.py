@@ -139,6 +139,8 @@ def _capture(who):
     slices = list(workload.packets(0.05))
     sender.send(slices[0][:0], _AT_ONCE)
     metered = np.frombuffer(mmap.mmap(-1, 8), np.int64)
+    (meter := Meter()).feed(Capture("lo", 0, 0, 1).read(0))  # on a fresh install, compiling outlasts the wait below
+    summarise(meter.close(1.0), np.zeros(1, np.int64), 1, 0.0, 1.0)
     if (pid := os.fork()) == 0:
         seal.join(network.namespace("web1"))
         (_our_capture if who == "ours" else _nfstream)(int(network.plan.address[1]), metered)
