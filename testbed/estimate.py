@@ -17,7 +17,7 @@ from testbed.syllabus import TRAIN, VALIDATE, episode_shape, packets_per_window,
 from traffic.settings import Replay
 
 _SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 7e6, 12_000
-_TRAINING_S = 15  # for each learning detector
+_TRAINING_S = 8  # for each learning detector
 _EMULATED_PACKET_S, _DECISION_S, _GOSSIP_S = 25e-6, 3e-3, 0.55e-3  # CPU time; the last two for each agent
 _BASE_MIB, _AGENT_MIB, _FLOW_BYTES = 900, 16, 200
 
