@@ -75,6 +75,10 @@ def _pair(seconds):
     return network, workload, Sender(site.plan, workload, wires)
 
 
+def _sent(sender, slices, clock):
+    return sum(int((late >= 0).sum()) for late in sender.send(slices, clock))
+
+
 def send_scapy():
     bare = in_seal(_send, "scapy", False)
     what = "one host's http packets, built and sent across a bridge; scapy on one socket"
@@ -91,14 +95,12 @@ def _send(peer, bridged=True):
     if not bridged:
         seal.call(["ip", "link", "set", "port1", "nomaster"])
     slices = [planned[planned["back"]] for planned in workload.packets(0.4)]
-    sender.send(slices[0], _AT_ONCE)
+    _sent(sender, slices[:1], _AT_ONCE)
     hurry(10)  # as in a run; the peers inherit it
 
     def ours():
         began = time.perf_counter()
-        return sum(int((sender.send(planned, _AT_ONCE) >= 0).sum()) for planned in slices) / (
-            time.perf_counter() - began
-        )
+        return _sent(sender, slices, _AT_ONCE) / (time.perf_counter() - began)
 
     with network.inside("web1"), tempfile.NamedTemporaryFile(suffix=".pcap") as pcap:
         if peer == "scapy":
@@ -137,7 +139,7 @@ def _capture(who):
 
     network, workload, sender = _pair(12)
     slices = list(workload.packets(0.05))
-    sender.send(slices[0][:0], _AT_ONCE)
+    _sent(sender, [slices[0][:0]], _AT_ONCE)
     metered = np.frombuffer(mmap.mmap(-1, 8), np.int64)
     (meter := Meter()).feed(Capture("lo", 0, 0, 1).read(0))  # on a fresh install, compiling outlasts the wait below
     summarise(meter.close(1.0), np.zeros(1, np.int64), 1, 0.0, 1.0)
@@ -152,7 +154,7 @@ def _capture(who):
         return sum(int(Path(path).read_text().split()[0]) for path in paths) / 1e9
 
     before, clock = spent(), Clock(time.time_ns(), 1)
-    sent = sum(int((sender.send(planned, clock) >= 0).sum()) for planned in slices)
+    sent = _sent(sender, slices, clock)
     time.sleep(6)
     # NFStream still holds its latest flows; it is credited with their packets, and spared the cost of reporting them.
     if metered[0] < (0.99 if who == "ours" else 0.5) * sent:

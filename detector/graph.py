@@ -10,10 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", "`torch.jit.script` is ")  # deprecated, and torch_geometric still calls it
-    from torch_geometric.nn.dense import DenseGATConv
-
 EMBEDDING = 16
 
 
@@ -37,11 +33,23 @@ class Mean(nn.Module):
         return clique_mean(messages, adjacent)
 
 
-class _Attention(DenseGATConv):
-    """The stock layer with one head and no added loops, in fewer passes over the N x N scores."""
+class _Attention(nn.Module):
+    """PyG's dense layer with one head and no added loops, in fewer passes over the N x N scores.
+
+    It keeps only that layer's weights, so that a trained model loads without PyG, whose import takes a second.
+    """
+
+    def __init__(self, inputs: int, dropout: float) -> None:
+        super().__init__()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`torch.jit.script` is ")  # deprecated, and PyG still calls it
+            from torch_geometric.nn.dense import DenseGATConv
+        stock = DenseGATConv(inputs, EMBEDDING)
+        self.att_src, self.att_dst, self.bias, self.weight = stock.att_src, stock.att_dst, stock.bias, stock.lin.weight
+        self.negative_slope, self.dropout = stock.negative_slope, dropout
 
     def forward(self, nodes: Tensor, adjacent: Tensor) -> Tensor:
-        nodes = self.lin(nodes)
+        nodes = functional.linear(nodes, self.weight)
         source, target = (torch.cat([self.att_src, self.att_dst]).view(2, -1) @ nodes.mT).unbind(1)
         # (graphs, source, target): on small cliques, a softmax along the last axis is the slow one.
         scores = functional.leaky_relu_(source.unsqueeze(-1) + target.unsqueeze(-2), self.negative_slope)
@@ -57,8 +65,7 @@ class Gat(nn.Module):
     def __init__(self, message: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.size = EMBEDDING
-        self.first = _Attention(message, EMBEDDING, dropout=dropout)
-        self.second = _Attention(EMBEDDING, EMBEDDING, dropout=dropout)
+        self.first, self.second = _Attention(message, dropout), _Attention(EMBEDDING, dropout)
         self.skip = nn.Linear(message, EMBEDDING, bias=False)
 
     def forward(self, messages: Tensor, adjacent: Tensor) -> Tensor:

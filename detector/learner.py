@@ -89,7 +89,7 @@ class Learner(Detector):
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         return self.score_with(self.network.graph, windows, peers, state)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def score_with(self, graph: nn.Module | None, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         began, around = time.thread_time(), None
         if graph:

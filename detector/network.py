@@ -69,7 +69,7 @@ class Network(nn.Module):
         if isinstance(self.graph, Gat) and self.graph.skip.weight.requires_grad:
             for parameter in self.graph.parameters():
                 parameter.mul_(0.2)
-            self.graph.first.lin.weight += torch.eye(*self.graph.first.lin.weight.shape)
+            self.graph.first.weight += torch.eye(*self.graph.first.weight.shape)
 
     def message(self, features: Tensor) -> Tensor:
         return MESSAGE_BOUND * torch.tanh(self.encode(self.digest(features)) / MESSAGE_BOUND)

@@ -9,7 +9,7 @@ import time
 import traceback
 import types
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, MutableSequence, MutableSet, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
@@ -25,6 +25,7 @@ from notation import InputError, RunError, suggest
 
 CALL_LIMIT_S, FIT_LIMIT_S = 5.0, 3600.0
 MOST_SHARED = 64
+_CONTAINERS = MutableSequence, MutableMapping, MutableSet, np.ndarray
 
 
 @dataclass(slots=True)
@@ -60,6 +61,7 @@ class Plugin(Detector):
             raise InputError(f"{file}: {self._name} needs a method score(self, window, peers)")
         with self._guard(FIT_LIMIT_S):
             self._user = classes[self._name](**options)
+            _own_containers(self._user)
 
     def __getstate__(self) -> dict[str, Any]:
         """The source travels too: code pickled by value would lose the file name that errors need."""
@@ -150,6 +152,14 @@ class Plugin(Detector):
             raise RunError(f"{self._file}:{line}: {self._name} {problem}") from None
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _own_containers(user: Any) -> None:
+    """Move the likes of `history = []` from the class to the object, or all simulated hosts would fill one list."""
+    for kind in type(user).__mro__ if hasattr(user, "__dict__") else ():
+        for name, value in vars(kind).items():
+            if isinstance(value, _CONTAINERS) and not name.startswith("__") and getattr(user, name) is value:
+                vars(user)[name] = value
 
 
 def _interrupt(*_: object) -> None:

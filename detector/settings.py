@@ -19,6 +19,8 @@ class NoOptions(Settings):
 
 
 class CusumOptions(Settings):
+    """The defaults are those of `cusum`; `cusum_pooled` presets `pooled`."""
+
     pooled: bool = False
     """Sum the evidence of all peers."""
     vet: bool = False
@@ -26,6 +28,8 @@ class CusumOptions(Settings):
 
 
 class LearnerOptions(Settings):
+    """The defaults are those of `ppo_dgi`; the other names preset `graph`, `memory` or `ppo`."""
+
     graph: Literal["none", "mean", "gat", "untrained_gat"] = "gat"
     """How peers' messages are combined."""
     dgi: bool = True
@@ -39,7 +43,7 @@ class LearnerOptions(Settings):
     message: int = Field(8, ge=1, le=32)
     """Floats shared in each window."""
     updates: int = Field(1500, ge=1, le=100_000)
-    """Gradient steps."""
+    """Gradient steps, within 60 passes over the data."""
     policy: Literal["shared", "subnet", "host"] = "shared"
     """One policy for all, or one for each circle or host, trained on from the shared one on its own windows."""
     online: bool = False
@@ -193,7 +197,7 @@ class Gossip(Settings):
     fanout: int = Field(3, ge=1, le=16)
     """Peers sent to in each round."""
     deadline: Seconds = Field(1.0, ge=0.05)
-    """A host decides when every peer's message is in, or this long after the window's end."""
+    """A host decides when every peer's message is in, or this long after the window's end. Keep it under a window."""
     protocol: Literal["tree", "published"] = "tree"
     """`published` pushes to random peers for log2 N rounds, with no repair."""
     graph: Literal["pool", "subnet", "learned"] = "pool"

@@ -70,8 +70,9 @@ class Trust(Screen):
         return replace(peers, heard=admitted)
 
     def opinion(self, name: str, memory: _Memory) -> dict[str, Any]:
+        """By peer: in how many windows it strayed, of how many in which it was heard."""
         counts = zip(memory.names, memory.strayed.tolist(), memory.heard.tolist(), strict=True)
-        return {"strayed": {peer: strayed / heard for peer, strayed, heard in counts if heard and peer != name}}
+        return {"strayed": {peer: (strayed, heard) for peer, strayed, heard in counts if heard and peer != name}}
 
 
 def _honest_spread(benign: np.ndarray, alike: np.ndarray) -> np.ndarray:
@@ -96,46 +97,61 @@ def _follow(
     squares and the largest that the others' scatter did not excuse."""
     hosts, windows, width = values.shape
     strays, leans = np.zeros((windows, hosts), np.int64), np.zeros((windows, hosts), np.int64)
-    distances, ranked, trusted = np.zeros((2, *levels.shape)), np.empty(hosts), np.empty(hosts, np.bool_)
+    distances, ranked = np.zeros((2, *levels.shape)), np.empty(hosts)
     for window in range(windows):
-        for speed in range(len(_RATES) if heard[window].sum() >= _FEWEST else 0):
-            for host in range(hosts):
-                trusted[host] = heard[window, host] and not strays[window, host]
+        present = np.flatnonzero(heard[window])
+        for speed in range(len(_RATES) if len(present) >= _FEWEST else 0):
+            trusted = heard[window] & (strays[window] == 0)
             for number in range(width):
-                level, total, count = levels[speed, :, number], 0.0, 0
-                for host in range(hosts):
-                    if trusted[host]:
-                        total, count = total + values[host, window, number], count + 1
-                stand_in, count = total / max(count, 1), 0
-                for host in range(hosts):
-                    value = values[host, window, number] if trusted[host] else stand_in
-                    level[host] += _RATES[speed] * (value - level[host])
-                    if heard[window, host]:
-                        place, count = count, count + 1
-                        while place and ranked[place - 1] > level[host]:
-                            ranked[place], place = ranked[place - 1], place - 1
-                        ranked[place] = level[host]
-                median = (ranked[count // 2] + ranked[(count - 1) // 2]) / 2
-                scatter = np.inf  # from the shortest span that holds a majority: under attack honest hosts differ more
-                for low in range(count - count // 2):
-                    scatter = min(scatter, (ranked[low + count // 2] - ranked[low]) / 1.35)
-                for host in range(hosts):
-                    if heard[window, host]:
-                        distance = level[host] - median
-                        distances[0, speed, host, number] += distance**2
-                        if abs(distance) > max(_LIMITS[speed] * scatter, distances[1, speed, host, number]):
-                            distances[1, speed, host, number] = abs(distance)
-                        far = abs(distance) / max(spread[speed, host, number], scatter) / _LIMITS[speed]
-                        bit = 1 << (number % 31 * 2 + (distance > 0))
-                        leans[window, host] |= bit * (far > 0.75)
-                        strays[window, host] |= bit * (far > 1)
-        for host in range(hosts):
-            grudges[host] += _GRUDGE_RATE * ((strays[window, host] != 0) - grudges[host])
-        for host in range(hosts):
-            held = 0
-            if heard[window, host] and grudges[host] > _GRUDGE:  # liars are few, so what most peers do is no lie
-                milder = (heard[window] & (grudges < (grudges[host] - _GRUDGE) / 3)).sum()
-                held = (2 * milder > heard[window].sum()) << 62
-            strays[window, host] |= held
-            leans[window, host] |= held
+                level = levels[speed, :, number]
+                _move(level, values[:, window, number], trusted, _RATES[speed])
+                median, scatter = _middle(level, present, ranked)
+                for host in present:
+                    distance = level[host] - median
+                    distances[0, speed, host, number] += distance**2
+                    if abs(distance) > max(_LIMITS[speed] * scatter, distances[1, speed, host, number]):
+                        distances[1, speed, host, number] = abs(distance)
+                    far = abs(distance) / max(spread[speed, host, number], scatter) / _LIMITS[speed]
+                    bit = 1 << (number % 31 * 2 + (distance > 0))
+                    leans[window, host] |= bit * (far > 0.75)
+                    strays[window, host] |= bit * (far > 1)
+        _bear_grudges(grudges, present, strays[window], leans[window])
     return strays, leans, distances
+
+
+@njit(cache=True)
+def _move(level: np.ndarray, values: np.ndarray, trusted: np.ndarray, rate: float) -> None:
+    """One step of each host's moving average. The mean of the trusted stands in for the others."""
+    total, count = 0.0, 0
+    for host in range(len(level)):
+        if trusted[host]:
+            total, count = total + values[host], count + 1
+    stand_in = total / max(count, 1)
+    for host in range(len(level)):
+        level[host] += rate * ((values[host] if trusted[host] else stand_in) - level[host])
+
+
+@njit(cache=True)
+def _middle(level: np.ndarray, present: np.ndarray, ranked: np.ndarray) -> tuple[float, float]:
+    """The median, and a deviation from the shortest span that holds a majority: under attack honest hosts differ more.
+
+    Sorting by insertion into `ranked` is quicker than a call for so few numbers.
+    """
+    count, scatter = len(present), np.inf
+    for place, host in enumerate(present):
+        while place and ranked[place - 1] > level[host]:
+            ranked[place], place = ranked[place - 1], place - 1
+        ranked[place] = level[host]
+    for low in range(count - count // 2):
+        scatter = min(scatter, (ranked[low + count // 2] - ranked[low]) / 1.35)
+    return (ranked[count // 2] + ranked[(count - 1) // 2]) / 2, scatter
+
+
+@njit(cache=True)
+def _bear_grudges(grudges: np.ndarray, present: np.ndarray, strays: np.ndarray, leans: np.ndarray) -> None:
+    """Liars are few, so what most peers do is no lie."""
+    grudges += _GRUDGE_RATE * ((strays != 0) - grudges)
+    for host in present:
+        if grudges[host] > _GRUDGE and 2 * (grudges[present] < (grudges[host] - _GRUDGE) / 3).sum() > len(present):
+            strays[host] |= 1 << 62
+            leans[host] |= 1 << 62

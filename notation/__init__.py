@@ -19,6 +19,8 @@ from pydantic import (
     WithJsonSchema,
 )
 
+ETHERNET = 14  # bytes before the IP header: sizes leave them out, and a link's rate counts them
+
 
 class InputError(Exception):
     """Bad input. The message says where, what and how to fix it; the command line exits with 2."""
@@ -55,6 +57,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower(), known, n=1):
         return f'did you mean "{close[0]}"?'
     return "choose from " + ", ".join(known[:16]) + (", ..." if len(known) > 16 else "")
+
+
+def spoken(seconds: float) -> str:
+    if seconds >= 3600:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 600 else f"{seconds:.3g} s"
 
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

@@ -69,15 +69,16 @@ def remember(key: str, make: Callable[[], _T]) -> _T:
         return value
 
 
-def share(choices: Iterable[_T], fetch: Callable[[_T], object]) -> None:
-    """Fetch each, but pass over those that another process is making: runs that need the same then split the work."""
-    before = _waiting.set(False)
+def share(fetches: Iterable[Callable[[], _T]]) -> list[_T]:
+    """Call each, but pass over those that another process is making: runs that need the same then split the work."""
+    fetched, before = [], _waiting.set(False)
     try:
-        for choice in choices:
+        for fetch in fetches:
             with suppress(_Taken):
-                fetch(choice)
+                fetched.append(fetch())
     finally:
         _waiting.reset(before)
+    return fetched
 
 
 def _read(entry: Path) -> bytes | None:

@@ -17,6 +17,7 @@ import typer
 
 import testbed
 from notation import InputError, RunError
+from testbed.processes import collect_seldom
 
 app = typer.Typer(
     add_completion=False,
@@ -221,13 +222,17 @@ def inspect(
 
     testbed inspect conn.log.gz --json
     """
-    from testbed.scenario import open_columns
     from testbed.view import busy
 
     with busy("Reading"):
         from testbed.inspection import inspect_files, show
 
-        summary = inspect_files(files, open_columns(columns) if columns else None)
+        column_map = None
+        if columns:
+            from testbed.scenario import open_columns
+
+            column_map = open_columns(columns)
+        summary = inspect_files(files, column_map)
     print(json.dumps(summary, indent=1)) if as_json else show(summary)
 
 
@@ -282,6 +287,7 @@ def _complain(message: str) -> None:
 
 def main() -> None:
     _fit_address_limit()
+    collect_seldom()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="testbed")

@@ -5,6 +5,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from notation import spoken
 from testbed.models import FIXED_RULE
 from testbed.view import console
 
@@ -39,7 +40,7 @@ def detector_lines(detectors: dict[str, Any]) -> list[str]:
             f"The data has no labels, so there is no accuracy to report. Host-windows with an alert: {counts}."
         )
     elif hours := first["attack_free_hours"]:
-        observed = f"{hours:.1f} h" if hours >= 1 else f"{hours * 3600:.0f} s"
+        observed = spoken(hours * 3600)
         ranges = ", ".join(
             "{} {:.1f} to {:.1f}".format(name, *d["false_alerts_interval"]) for name, d in detectors.items()
         )

@@ -1,6 +1,7 @@
-"""A detector's scores from recorded windows and who heard whom: the simulator's last step, and all of `score`."""
+"""Detectors' scores from recorded windows and who heard whom: the simulator's last step, and all of `score`."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,31 @@ _BLOCK = 1000  # windows
 
 def score_recording(
     site: Site,
-    model: Model,
+    models: Sequence[Model],
     windows: np.ndarray,
     heard: np.ndarray,
     truth: Truth,
     lies: Lies | None,
     progress: Progress,
+) -> tuple[dict[str, np.ndarray], dict[str, dict[str, Any]]]:
+    """By detector: (agents, windows) scores, and each host's opinions at the end."""
+    scores, opinions, analyst = {}, {}, Analyst(site, truth)
+    for model in models:
+        scores[model.name], opinions[model.name] = _score(site, model, windows, heard, analyst, lies, progress)
+    return scores, opinions
+
+
+def _score(
+    site: Site,
+    model: Model,
+    windows: np.ndarray,
+    heard: np.ndarray,
+    analyst: Analyst,
+    lies: Lies | None,
+    progress: Progress,
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    """(agents, windows) scores, and each host's opinions at the end. A stopped detector forgets all."""
-    detector, analyst = model.deploy(site.deployment), Analyst(site, truth)
+    """A stopped detector forgets all."""
+    detector = model.deploy(site.deployment)
     opinions: dict[str, Any] = {}
     scores, running = np.full(heard.shape, np.nan, np.float32), ~np.isnan(windows[..., 0])
     counted = running & site.counted[:, : heard.shape[1]]

@@ -9,6 +9,7 @@ import os
 import numpy as np
 
 from detector.plugin import Plugin
+from notation import spoken
 from testbed.document import Document
 from testbed.federation import Federations
 from testbed.scenario import cells, validate
@@ -71,10 +72,10 @@ def show_estimates(written: Document) -> None:
             e = estimate(site)
         print(", ".join([site.scenario.name, *(f"{name}={value}" for name, value in values.items())]))
         print(f"  {e['hosts']:,} hosts in {len(site.plan.subnets)} subnets, {e['agents']:,} monitored")
-        print(f"  about {e['flows']:,.0f} flows and {e['packets']:,.0f} packets in {_spoken(site.duration)}")
+        print(f"  about {e['flows']:,.0f} flows and {e['packets']:,.0f} packets in {spoken(site.duration)}")
         for engine in ("emulate", "simulate"):
-            print(f"  {engine}: about {_spoken(e[f'{engine}_s'])} and {e[f'{engine}_mib'] / 1024:.1f} GiB")
-        print(f"  training, the first time: about {_spoken(e['training_s'])}")
+            print(f"  {engine}: about {spoken(round(e[f'{engine}_s']))} and {e[f'{engine}_mib'] / 1024:.1f} GiB")
+        print(f"  training, the first time: about {spoken(round(e['training_s']))}")
         for name, aim in (
             ("to_be_valid", "to be valid"),
             ("for_latency", "for gossip latency that CPU wait does not inflate"),
@@ -91,13 +92,3 @@ def _open(cell: Document) -> Site:
 
     with busy("Reading the recording"):
         return open_site(cell)
-
-
-def _spoken(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 180
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )

@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 
 from detector.window import FEATURES
-from notation import InputError
-from notation.kernel import ETHERNET
+from notation import ETHERNET, InputError
 from testbed.datasheet import write_datasheet
 from testbed.folder import claim, publishing
 from testbed.models import Progress

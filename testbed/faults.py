@@ -17,12 +17,14 @@ MOST_CHANGES = 2_000_000  # of the network, times its hosts
 
 
 class Fault(Link):
+    """With `link`, the settings that are left out keep their values. Of two faults on a link, the later listed wins."""
+
     at: Seconds
     """When it begins."""
     length: Seconds | None = Field(None, alias="for", gt=0)
     """How long it lasts. To the end by default."""
     every: Seconds | None = Field(None, ge=1)
-    """From one beginning to the next."""
+    """From one beginning to the next. It needs `for`."""
     stop_detector: Names | None = None
     """End these hosts' detector processes. They come back with no memory."""
     stop_host: Names | None = None
@@ -38,7 +40,7 @@ class Fault(Link):
     mode: Literal["quiet", "loud", "drift"] | None = None
     """Liars hide the attacks that reach them, invent one, or invent one that grows from nothing."""
     strength: float | None = Field(None, gt=0, le=1000)
-    """Of the lie, in average attacks on one host. By default 1."""
+    """Of the lie, as a multiple of what the commonest attack does to a host. By default 1."""
     join: Names | None = None
     """These hosts and their detectors are absent at all other times, and balancers pass them over."""
 

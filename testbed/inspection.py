@@ -6,33 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from traffic.flows import BENIGN, ICMP, OTHER, TCP, UDP, UNLABELLED, Recording
+from traffic.flows import ICMP, OTHER, TCP, UDP, UNLABELLED, Recording
 from traffic.readers.columns import ColumnMap
-from traffic.readers.logs import Log
 from traffic.readers.recording import require_flows
 from traffic.readers.source import LAST_TIME, are_captures
 
-GIVEAWAY = 0.95  # balanced accuracy from one field alone
-_SAMPLE, _FEWEST = 10_000, 10  # flows of each class that the check uses at most, and needs at least
-_RANGES = 32  # into which a numeric field is cut
 _SHOWN = 12  # attacks in the table
 
 
 def inspect_files(paths: Sequence[Path], columns: ColumnMap | None = None) -> dict[str, Any]:
     """`start` and `end` are Unix times. What the files do not say is None."""
-    sample, lacks = _Sample(), ""
-    if are_captures(paths):
-        from traffic.readers.captures import read_captures  # numba, which logs do without
+    if are_captures(paths):  # these need Numba, and logs Polars; each is slow to import
+        from traffic.readers.captures import read_captures
 
-        recording = read_captures(paths, keep_packets=False)
+        recording, lacks, giveaways = read_captures(paths, keep_packets=False), "", []
     else:
+        from testbed.giveaways import Sample
+        from traffic.readers.logs import Log
+
+        sample = Sample()
         log = Log(columns, watch=sample.add)
-        recording, lacks = log.read(paths), log.layout.lacks
+        recording, lacks, giveaways = log.read(paths), log.layout.lacks, sample.giveaways()
     if set(recording.skipped) != {"not IP"}:  # a file of ARP alone is sound, and has counts to show
         require_flows(paths, recording)
     flows = recording.flows
@@ -55,7 +53,7 @@ def inspect_files(paths: Sequence[Path], columns: ColumnMap | None = None) -> di
         "end": round(recording.epoch + span, 6) if timed else None,
         "replayable": not lacks and len(flows) > 0,
         "skipped": recording.skipped,
-        "warnings": [*sample.giveaways(), *_warnings(recording, lacks, unlabelled), *recording.notes],
+        "warnings": [*giveaways, *_warnings(recording, lacks, unlabelled), *recording.notes],
     }
 
 
@@ -68,58 +66,6 @@ def _warnings(recording: Recording, lacks: str, unlabelled: int) -> list[str]:
     if empty := int(((flows["packets_out"] == 0) & (flows["packets_back"] == 0)).sum()):
         warnings.append(f"{empty:,} flows have a packet count of 0 in the file.")
     return warnings
-
-
-class _Sample:
-    """A uniform sample of each class's rows with all their columns, and what one column alone reveals."""
-
-    def __init__(self) -> None:
-        self._random = np.random.default_rng(0)
-        # For benign flows, then attacks: the rows that drew the lowest lots, and those lots.
-        self._rows = [pl.DataFrame(), pl.DataFrame()]
-        self._lots = [np.empty(0), np.empty(0)]
-
-    def add(self, cells: pl.DataFrame, attack: np.ndarray) -> None:
-        for kind, members in enumerate((attack == BENIGN, attack > BENIGN)):
-            lots = np.append(self._lots[kind], self._random.random(members.sum()))
-            rows = pl.concat([self._rows[kind], cells.filter(pl.Series(members))], how="diagonal")
-            lowest = np.argsort(lots)[:_SAMPLE]
-            self._rows[kind], self._lots[kind] = rows[lowest], lots[lowest]
-
-    def giveaways(self) -> list[str]:
-        benign, attacks = map(len, self._rows)
-        if min(benign, attacks) < _FEWEST:
-            return []
-        rows, attack = pl.concat(self._rows, how="diagonal"), np.arange(benign + attacks) >= benign
-        scores = {column.name: _accuracy(column, attack) for column in rows}
-        telling = sorted((-score, name.partition("\0")[0]) for name, score in scores.items() if score >= GIVEAWAY)
-        if not telling:
-            return []
-        named = ", ".join(f"{name or 'an unnamed column'} ({-score:.1%})" for score, name in telling[:5])
-        more = f" and {len(telling) - 5} more" if len(telling) > 5 else ""
-        return [
-            f"One field alone gives the labels away: {named}{more}, by balanced accuracy on held-out flows. "
-            "A detector that sees such a field can score well without learning anything about attacks."
-        ]
-
-
-def _accuracy(column: pl.Series, attack: np.ndarray) -> float:
-    """Learn which values mean an attack from every other row, and try that on the rest."""
-    text = column.fill_null("").str.strip_chars()
-    readings = [text.rank("dense").to_numpy().astype(int)]
-    numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
-    if len(known := numbers[np.isfinite(numbers)]):
-        edges = np.quantile(known, np.linspace(0, 1, _RANGES + 1)[1:-1], method="lower")
-        readings.append(np.searchsorted(edges, numbers))
-    learn, best = np.arange(len(attack)) % 2 == 0, 0.0
-    for values in readings:
-        benign_share, attack_share = (
-            np.bincount(values[rows], minlength=values.max() + 1) / rows.sum()
-            for rows in (learn & ~attack, learn & attack)
-        )
-        alarm = (attack_share > benign_share)[values]
-        best = max(best, (alarm[~learn & attack].mean() + 1 - alarm[~learn & ~attack].mean()) / 2)
-    return float(best)
 
 
 def show(summary: dict[str, Any]) -> None:

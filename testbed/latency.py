@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from detector.gossip.routes import ALERT, CROSS, NEWS, SHARE
-from notation.kernel import ETHERNET
+from notation import ETHERNET
 from testbed.outcome import Outcome, from_masks
 from testbed.site import Site
 

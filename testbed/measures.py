@@ -1,6 +1,6 @@
 """How well alerts and scores match labels, pooled over all the cells given. What is undefined is None."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -25,4 +25,17 @@ def decisions(
 def roc_auc(scores: np.ndarray, attacked: np.ndarray) -> float | None:
     from sklearn.metrics import roc_auc_score  # slow to import
 
-    return float(roc_auc_score(attacked.ravel(), scores.ravel())) if attacked.any() and not attacked.all() else None
+    return _ranked(roc_auc_score, scores, attacked)
+
+
+def pr_auc(scores: np.ndarray, attacked: np.ndarray) -> float | None:
+    from sklearn.metrics import average_precision_score
+
+    return _ranked(average_precision_score, scores, attacked)
+
+
+def _ranked(measure: Callable[..., float], scores: np.ndarray, attacked: np.ndarray) -> float | None:
+    """A missing score, as of a dead detector, ranks lowest."""
+    if attacked.all() or not attacked.any():
+        return None
+    return float(measure(attacked.ravel(), np.nan_to_num(scores.ravel().astype(np.float64), nan=-1e100)))

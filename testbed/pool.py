@@ -22,7 +22,7 @@ from typing import IO, Any
 from notation import InputError, RunError
 from testbed.document import Document
 from testbed.folder import saving
-from testbed.processes import python_environment
+from testbed.processes import collect_seldom, python_environment
 from testbed.scenario import Engine, validate
 from testbed.site import Site, open_site
 from testbed.view import View
@@ -150,6 +150,7 @@ class _Process:
 def serve() -> None:
     """The process's side."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
+    collect_seldom()
     with open(os.dup(1), "wb") as answers:
         cells: queue.SimpleQueue[Cell] = queue.SimpleQueue()
         threading.Thread(target=_listen, args=[os.dup(0), cells], daemon=True).start()

@@ -1,5 +1,7 @@
 """Starting another Python that runs this same code."""
 
+import atexit
+import gc
 import os
 import pickle
 import subprocess
@@ -16,6 +18,12 @@ def python_environment() -> dict[str, str]:
     path = os.pathsep.join([str(Path(__file__).parents[1]), *filter(None, sys.path)])
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     return os.environ | one_thread | {"PYTHONPATH": path}
+
+
+def collect_seldom() -> None:
+    """Torch and its like leave a million objects, which the collector would go through again and again."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def has_spare_core() -> bool:

@@ -1,9 +1,10 @@
 """The reference of scenario keys, from the settings classes: python -m testbed.reference > docs/reference.md"""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from detector.settings import CATALOGUE
 from detector.window import COUNTS, SPREADS
@@ -39,13 +40,21 @@ def _sections(model: type[BaseModel], title: str, seen: set[type[BaseModel]]) ->
     }
     rows = [
         f"| `{field.alias or name}` | {'required' if field.is_required() else shown.get(name, '')} "
-        f"| {' '.join((field.description or '').split())} |"
+        f"| {_meaning(field)} |"
         for name, field in fields.items()
     ]
-    yield "\n".join([f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|", *rows, ""])
+    intro = [f"{model.__doc__}\n"] if model.__doc__ else []
+    yield "\n".join([f"## {title}\n", *intro, "| Key | Default | Meaning |", "|---|---|---|", *rows, ""])
     for name, field in fields.items():
         for inner in models_in(field.annotation):
             yield from _sections(inner, f"{inner.__name__} (under `{field.alias or name}`)", seen)
+
+
+def _meaning(field: FieldInfo) -> str:
+    kinds = [kind for kind in (field.annotation, *get_args(field.annotation)) if get_origin(kind) is Literal]
+    values, words = [f"`{value}`" for kind in kinds for value in get_args(kind)], (field.description or "").split()
+    unsaid = any(value not in " ".join(words) for value in values)
+    return " ".join([f"One of {', '.join(values)}."] * unsaid + words)
 
 
 def defaults(model: type[BaseModel]) -> dict[str, Any]:

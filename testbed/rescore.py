@@ -7,26 +7,29 @@ from typing import Any
 
 import numpy as np
 
+from detector.settings import CATALOGUE
 from notation import InputError
 from testbed import scoring
 from testbed.decisions import score_recording
-from testbed.document import Place
+from testbed.document import Document, Place
 from testbed.folder import claim, publishing, write_json
 from testbed.recording import StoredRun, data_files, score_table
 from testbed.site import open_site
 from testbed.training import prepare, prepare_lies
 from testbed.view import View
 
+_GIVEN = Place("--detector", Path())
+
 
 def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
     stored = StoredRun(run)
-    written = stored.scenario()
-    recorded = open_site(written)
+    written = stored.scenario().changed("detectors.baseline", None, _GIVEN)
+    recorded = open_site(_placements_only(written))
     for now, then in zip(data_files(recorded), stored.manifest.get("data", []), strict=False):
         if now["sha256"] != then["sha256"]:
             raise InputError(f"{run}: {now['name']} has changed since this run; restore it, or repeat the run")
-    written = written.changed("detectors.run", list(detectors), Place("--detector", Path()))
-    site = open_site(written.changed("detectors.baseline", None, Place("--detector", Path())))
+    written = written.changed("detectors.run", list(detectors), _GIVEN)
+    site = open_site(written)
     if unseen := [name for name in site.names if name not in recorded.names]:
         raise InputError(
             f"{run}: nothing was recorded at {unseen[0]}; run the scenario again with this detector listed"
@@ -38,9 +41,8 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
             recorded, placement={name: np.isin(np.arange(len(recorded.agents)), r) for name, r in rows.items()}
         )
         features, heard, decided, truth = stored.grids(site.window)
-        lies, scores, opinions = prepare_lies(site, truth, view.progress), {}, {}
-        for m in models:
-            scores[m.name], opinions[m.name] = score_recording(site, m, features, heard, truth, lies, view.progress)
+        lies = prepare_lies(site, truth, view.progress)
+        scores, opinions = score_recording(site, models, features, heard, truth, lies, view.progress)
         notes.append(
             f"New detectors were scored offline, on the windows and gossip of the {stored.metrics['engine']}d run."
         )
@@ -54,3 +56,12 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
             score_table(site, models, scores).write_parquet(partial / "scores.parquet")
             write_json(partial / "metrics.json", metrics)
     return folder, metrics
+
+
+def _placements_only(written: Document) -> Document:
+    """Only where the run's detectors ran still matters, and the files that they named may have moved since."""
+    run = [
+        {"use": own["use"] if own["use"] in CATALOGUE else "always", "name": f"recorded{n}", "hosts": own.get("hosts")}
+        for n, own in enumerate(written.data["detectors"]["run"])
+    ]
+    return written.changed("detectors.run", run, _GIVEN)

@@ -41,7 +41,7 @@ class Scenario(Settings):
     seed: int = Field(1, ge=0)
     """Seeds the run's traffic and links, and never its training."""
     duration: Seconds | None = Field(None, gt=0, le=30 * 86400)
-    """Length of the run. A replay lasts as long as its recording by default."""
+    """Length of the run. Required, except that a replay lasts as long as its replayed part, or this if shorter."""
     warm_up: Seconds = 0.0
     """Leave this much of the run's beginning out of the detectors' figures, while they adapt."""
     slowdown: float = Field(1.0, ge=1, le=1000)

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaincinv
 
-from testbed.measures import decisions
+from testbed.measures import decisions, pr_auc, roc_auc
 from testbed.models import Model
 from testbed.site import Site
 from testbed.truth import Truth
 
 INCIDENT_S = 30.0  # one false incident covers this long
-SUSPECT = 0.25  # the share of windows in which its peers set a host aside
+SUSPECT, SUSPECT_WINDOWS = 0.25, 10  # the share of windows in which its peers set a host aside; and how many
 SETTLED = 10  # the window from which a newcomer is compared with its peers
 FEWEST_ALERTS = 3  # attack-free time worth fewer budgeted alerts than this cannot set a threshold
 
@@ -131,14 +131,14 @@ def measure_all(
 
 
 def _of_peers(opinions: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    shares = defaultdict(list)
+    records = defaultdict(list)
     for opinion in opinions.values():
-        for peer, share in opinion.get("strayed", {}).items():
-            shares[peer].append(share)
-    usual = {peer: float(np.median(values)) for peer, values in shares.items()}
+        for peer, (strayed, heard) in opinion.get("strayed", {}).items():
+            records[peer].append((strayed / heard, strayed))
+    usual = {peer: np.median(values, axis=0).tolist() for peer, values in records.items()}
+    suspects = {peer: share for peer, (share, count) in usual.items() if share >= SUSPECT and count >= SUSPECT_WINDOWS}
     neighbours = {host: opinion["neighbours"] for host, opinion in opinions.items() if "neighbours" in opinion}
-    results = {"suspects": {peer: share for peer, share in usual.items() if share >= SUSPECT}} if shares else {}
-    return results | ({"neighbours": neighbours} if neighbours else {})
+    return ({"suspects": suspects} if records else {}) | ({"neighbours": neighbours} if neighbours else {})
 
 
 def _of_newcomers(site: Site, scores: np.ndarray, truth: Truth, counted: np.ndarray) -> dict[str, Any]:
@@ -153,7 +153,7 @@ def _of_newcomers(site: Site, scores: np.ndarray, truth: Truth, counted: np.ndar
     beside = np.zeros(new.shape, bool)
     np.logical_or.at(beside, site.circle, new)
     old = beside[site.circle] & ~joined & counted & (truth.label >= 0)
-    areas = [_ranking(scores[cells], truth.label[cells] > 0)["roc_auc"] for cells in (new, old)]
+    areas = [roc_auc(scores[cells], truth.label[cells] > 0) for cells in (new, old)]
     return {"newcomers": {"joins": int((new & (age == SETTLED)).sum()), "roc_auc": areas[0], "peers_roc_auc": areas[1]}}
 
 
@@ -184,7 +184,8 @@ def measure(
         "false_alerts": incidents if hours else None,
         "attack_free_hours": hours,
         **decisions(alerts[known], attacked[known]),
-        **_ranking(scores[known], attacked[known]),
+        "roc_auc": roc_auc(scores[known], attacked[known]),
+        "pr_auc": pr_auc(scores[known], attacked[known]),
         "alerting_windows": int(alerts.sum()),
         "threshold": threshold,
         "per_attack": [
@@ -206,15 +207,3 @@ def measure(
         for figures in (result, result["any_host"], *result["per_host"].values()):
             figures |= {"precision": None, "f1": None}
     return result
-
-
-def _ranking(scores: np.ndarray, attacked: np.ndarray) -> dict[str, float | None]:
-    from sklearn.metrics import average_precision_score, roc_auc_score
-
-    if attacked.all() or not attacked.any():
-        return {"roc_auc": None, "pr_auc": None}
-    scores = np.nan_to_num(scores.astype(np.float64), nan=-1e100)  # a dead detector ranks lowest
-    return {
-        "roc_auc": float(roc_auc_score(attacked, scores)),
-        "pr_auc": float(average_precision_score(attacked, scores)),
-    }

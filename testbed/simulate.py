@@ -34,9 +34,9 @@ def simulate(
             progress("Simulating the run", (window + 1) / site.windows)
     features = np.stack(windows, axis=1)
     features[~running] = np.nan
-    scores, opinions, rising = {}, {}, np.zeros(running.shape, bool)
+    scores, opinions = score_recording(site, models, features, heard, truth, lies, progress)
+    rising = np.zeros(running.shape, bool)
     for model in models:
-        scores[model.name], opinions[model.name] = score_recording(site, model, features, heard, truth, lies, progress)
         rising |= np.diff((scores[model.name] > model.threshold).astype(np.int8), prepend=0) == 1
     for window in np.flatnonzero(rising.any(axis=0)).tolist():
         post.courier.meet(congestion[window])

@@ -14,10 +14,9 @@ from scipy.special import stdtrit
 
 from testbed.document import dump
 from testbed.folder import write_json
-from testbed.report.page import flatten
 from testbed.scenario import Scenario
 from testbed.scoring import rate_interval
-from testbed.tables import write_table
+from testbed.tables import flatten, write_table
 
 SEEDS = ("seed", "detectors.training.seed")  # cells that differ only in these are repeats of one experiment
 # Constantinescu (2025), by agents: gossip time from its formula, and measured DGI time per step.

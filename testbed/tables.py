@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 Cell = str | float | None
 
@@ -28,6 +29,19 @@ def write_table(out: Path, name: str, caption: str, rows: Sequence[Mapping[str, 
     lines += [rf"\begin{{tabular}}{{{align}}}", r"\hline", head, r"\hline", *body, r"\hline"]
     lines += [r"\end{tabular}}", r"\end{table}", ""]
     (out / f"{name}.tex").write_text("\n".join(lines), encoding="utf-8")
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested maps under dotted keys, and an interval as its two ends. Other lists are left out."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if key.endswith("_interval"):
+            flat |= dict(zip((f"{prefix}{key}_low", f"{prefix}{key}_high"), value or (None, None), strict=True))
+        elif isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        elif not isinstance(value, list):
+            flat[prefix + key] = value
+    return flat
 
 
 def _csv(cell: Cell) -> Cell:

@@ -28,9 +28,11 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
     recipes = [Recipe(choice, *lessons) for choice in site.scenario.sure_to_be_cached()]
     untrained = [r for r in recipes if r.choice.entry and r.choice.entry.needs_labels and not cache.holds(r.key)]
     with pool.beside(_Aide(site)) if len(untrained) > 1 and has_spare_core() else nullcontext():
-        cache.share(recipes, Recipe.model)
+        ready = {model.name: model for model in cache.share(recipe.model for recipe in recipes)}
         for choice in site.scenario.detectors.run:
-            if choice.entry and choice.entry.needs_labels and (lack := _lack(train)):
+            if choice.label in ready:
+                models.append(ready[choice.label])
+            elif choice.entry and choice.entry.needs_labels and (lack := _lack(train)):
                 notes.append(f"{choice.label} is left out: the part of the recording for learning has no {lack}.")
             elif choice.use != "federated":
                 models.append(Recipe(choice, *lessons).model())
@@ -64,7 +66,7 @@ class _Aide:
 
     def run(self, view: View) -> None:
         lessons = _lessons(self.site, view.progress)
-        cache.share([Recipe(choice, *lessons) for choice in self.site.scenario.sure_to_be_cached()[1:]], Recipe.model)
+        cache.share(Recipe(choice, *lessons).model for choice in self.site.scenario.sure_to_be_cached()[1:])
 
 
 def prepare_lies(site: Site, truth: Truth, progress: Progress) -> Lies | None:

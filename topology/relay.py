@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from numba import njit, types
 
-from notation.kernel import MONOTONIC, now_ns
+from notation.clock import MONOTONIC, now_ns
 from topology.transit import FULL, cross
 
 _TUNSETIFF, _TUNSETPERSIST, _IFF_TAP, _IFF_NO_PI = 0x400454CA, 0x400454CB, 0x0002, 0x1000

@@ -44,14 +44,16 @@ class Balancer(Settings):
 
 
 class Link(Settings):
+    """Unless set, a link has no delay, jitter, loss or limit on its rate."""
+
     delay: Seconds | None = Field(None, le=10)
-    """One-way delay. None by default."""
+    """One-way delay."""
     jitter: Seconds | None = Field(None, le=10)
     """The delay varies evenly by this much either way; packets keep their order."""
     loss: Share | None = None
     """Share of packets lost, in each direction."""
     rate: BitsPerSecond | None = None
-    """Capacity in each direction, behind a 100 ms queue. Unlimited by default."""
+    """Capacity in each direction, behind a 100 ms queue."""
 
 
 class Topology(Settings):
@@ -64,4 +66,4 @@ class Topology(Settings):
     balancers: dict[Name, Balancer] = Field({}, max_length=100)
     """Load balancers."""
     links: dict[str, Link] = {}
-    """`default` is every link; a subnet names its uplink; a group or host, its own link."""
+    """`default` is every link; a subnet names its uplink; a group or host, its own. The narrowest name wins."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from notation.kernel import ETHERNET
+from notation import ETHERNET
 from topology.plan import Conditions, Plan
 
 LOST, FULL = -1.0, -2.0

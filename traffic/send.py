@@ -3,7 +3,8 @@
 import numpy as np
 from numba import njit, types
 
-from notation.kernel import ETHERNET, REALTIME, now_ns
+from notation import ETHERNET
+from notation.clock import REALTIME, now_ns
 from traffic.frames import HEADER_BYTES
 
 _TICK_NS = 200_000  # the shortest sleep: packets due closer together than this leave together
@@ -23,7 +24,7 @@ def send(headers: np.ndarray, sizes: np.ndarray, sockets: np.ndarray, due_ns: np
     return _send(headers, sizes.astype(np.int64) + ETHERNET, sockets.astype(np.int32), due_ns, _ZEROS)
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _send(
     headers: np.ndarray, lengths: np.ndarray, sockets: np.ndarray, due: np.ndarray, zeros: np.ndarray
 ) -> np.ndarray:

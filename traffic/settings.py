@@ -11,7 +11,7 @@ from traffic.readers.columns import ColumnMap
 
 
 class Stream(Settings):
-    """Generated flows."""
+    """Generated flows, under `traffic` or `attacks`."""
 
     kind: str = Field(json_schema_extra={"enum": [*KINDS]})
     """The shape of each flow."""
@@ -28,7 +28,7 @@ class Stream(Settings):
     length: Seconds | None = Field(None, alias="for", gt=0)
     """How long it lasts. To the end by default."""
     every: Seconds | None = Field(None, ge=1)
-    """From one start to the next."""
+    """From one start to the next. It needs `for`."""
     shape: Literal["steady", "ramped", "pulsed"] = "steady"
     """`ramped` climbs from nothing to the rate; `pulsed` is on for the first half of each `pulse`."""
     pulse: Seconds = Field(12.0, gt=0)
@@ -67,6 +67,7 @@ class Replay(Settings):
     """Flows from users' files."""
 
     kind: Literal["replay"]
+    """`replay` makes this entry a recording."""
     file: Annotated[list[Path], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
     """One flow file or capture, or a list of them. `--data` replaces it."""
     columns: ColumnMap | None = None
@@ -80,7 +81,7 @@ class Replay(Settings):
     end: Seconds | None = None
     """Leave out what comes later than this."""
     longest_gap: Seconds = Field(60.0, gt=0)
-    """Idle gaps between flows are cut down to this."""
+    """After `speed`, longer gaps are cut to this: between a capture's packets, or the starts of a log's flows."""
     source: Names | None = Field(None, alias="from")
     """On a topology of your own: the hosts that stand in for the recording's clients."""
     to: Names | None = None

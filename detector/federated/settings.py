@@ -16,7 +16,7 @@ class Privacy(Settings):
     epsilon: PositiveFloat = 1.0
     """The total over all rounds."""
     delta: float = Field(1e-5, ge=1e-10, le=0.01)
-    """For `dp_sgd`; keep it below one over a client's number of records."""
+    """For `dp_sgd`. Keep it below one over a client's number of records; past 100,000, the default falls to do so."""
     gradient_clip: PositiveFloat = 2.0
     """For `dp_sgd`: the largest L2 norm of one record's gradient."""
     sample_rate: Annotated[Share, Field(ge=0.001)] = 0.5
@@ -35,24 +35,31 @@ class Privacy(Settings):
 
 class Federation(Settings):
     rounds: PositiveInt = 20
+    """Times that the clients' weights are combined."""
     local_epochs: PositiveInt = 5
+    """A client's passes over its records in a round. That default is for `data`; on windows it is 1."""
     batch_size: PositiveInt = 64
+    """Records in a step. That default is for `data`; on windows it is 256."""
     learning_rate: PositiveFloat = 0.01
+    """Of the clients' Adam."""
     momentum: float = Field(0.5, ge=0, lt=1)
     """Adam's beta1, and the momentum of DP-SGD."""
     hidden: tuple[PositiveInt, ...] | None = None
     """Widths of the hidden layers: by default 16 and 8, and none under DP-SGD."""
     aggregator: Rule = "trimmed_mean"
+    """The default is `fedavg` if at least half of the clients meet no attack."""
     server_learning_rate: PositiveFloat = 0.1
     """For `fedadam` and `fedadagrad`."""
     trim: Annotated[Share, Field(lt=0.5)] = 0.2
     """For `trimmed_mean`: the share of clients, rounded up, dropped from each end of each weight."""
     partition: Literal["iid", "dirichlet", "by_host"] = "iid"
+    """How `data` is dealt to the clients. Windows are always split by host."""
     clients: PositiveInt = 5
-    """For `iid` and `dirichlet`; `by_host` has one client for each host."""
+    """Only in the published study. In a scenario, the detector's `hosts` are the clients."""
     alpha: float = Field(0.5, ge=0.01)
     """For `dirichlet`: the smaller, the more the clients' label mixes differ."""
     privacy: Privacy | None = None
+    """Differential privacy. Off by default."""
 
     @property
     def dp_sgd(self) -> Privacy | None:
@@ -70,6 +77,8 @@ Mode = Literal["late", "dead", "zero", "nan", "infinite", "flip", "scale"]
 
 
 class ClientFault(Settings):
+    """Under the `faults` of a federated detector, not those of the scenario."""
+
     hosts: Names
     """The clients that it befalls."""
     mode: Mode

@@ -50,7 +50,6 @@ class Federations:
         parties = find_parties(lessons.site, choice)
         options, placed = parties.options, lessons.site.placement[choice.label]
         from detector.federated.detector import Federated
-        from detector.federated.privacy import guarantee
 
         def progress(fraction: float) -> None:
             lessons.progress(f"Federating {choice.label}", fraction)
@@ -69,8 +68,7 @@ class Federations:
         else:
             shaping = options.model_dump(mode="json", exclude_unset=True), parties.clients, lessons.key
             weights, report = cache.remember(cache.digest(cache.code(*_CODE), shaping), on_windows)
-        promise = guarantee(options)
-        self.reports[choice.label] = report | {"privacy": promise and asdict(promise)}
+        self.reports[choice.label] = report
         if options.data:
             return None
         key = cache.digest(cache.code(*_CODE), options.layers, report["weights_sha256"])
@@ -86,6 +84,9 @@ class Federations:
 
 def _account(label: str, parties: Parties, weights: np.ndarray, report: Report) -> Report:
     """The report, with clients under their hosts' names."""
+    from detector.federated.privacy import guarantee
+
+    promise = guarantee(parties.options)
     names = [parties.plan.names[node] for node in parties.clients]
     for entry in report["rounds"]:
         entry["unused"] = {names[client]: why for client, why in entry["unused"]}
@@ -98,7 +99,17 @@ def _account(label: str, parties: Parties, weights: np.ndarray, report: Report) 
         "weights": len(weights),
         "weights_sha256": hashlib.sha256(weights.tobytes()).hexdigest(),
         "partition": None,
+        "privacy": promise and asdict(promise),
     }
+
+
+def _holding(parties: Parties, records: int) -> Parties:
+    """A delta of one over a client's records would allow a whole record to be published, so the default keeps below."""
+    privacy = parties.options.privacy
+    if not privacy or "delta" in privacy.model_fields_set:
+        return parties
+    privacy = privacy.model_copy(update={"delta": min(privacy.delta, 10.0 ** -len(str(records)))})
+    return replace(parties, options=parties.options.model_copy(update={"privacy": privacy}))
 
 
 def _on_windows(parties: Parties, episodes: Sequence[Episode], run: _Run) -> Trained:
@@ -109,6 +120,7 @@ def _on_windows(parties: Parties, episodes: Sequence[Episode], run: _Run) -> Tra
     outvoted = 2 * attacked <= len(parties.clients)
     if outvoted and "aggregator" not in parties.options.model_fields_set:
         parties = replace(parties, options=parties.options.model_copy(update={"aggregator": "fedavg"}))
+    parties = _holding(parties, sum(episode.label.shape[1] for episode in episodes))
     weights, report = run(parties, lambda client: own_records(episodes, client))
     for entry in report["rounds"] if outvoted else ():
         entry["suspects"] = []
@@ -123,6 +135,7 @@ def _on_partition(parties: Parties, run: _Run) -> Trained:
     train, test, swapped = read_pair(files) if len(files) > 1 else (read(files[0]), None, False)
     features, labels = train.features(), train.labels
     rows = split(options.model_copy(update={"clients": len(parties.clients)}), labels, parties.seed)
+    parties = _holding(parties, max(map(len, rows)))
     weights, report = run(parties, lambda client: (features[rows[client]], labels[rows[client]]))
     published = train.is_published("training") and (not test or test.is_published("test"))
     found: Report = {"train": train.path.name, "test": None, "swapped": swapped, "sample": not published}

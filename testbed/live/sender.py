@@ -2,7 +2,7 @@
 
 import pickle
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -13,23 +13,23 @@ from topology.plan import GATEWAY, MAC_PREFIX, Plan
 from topology.relay import hurry
 from topology.transit import SIGHTING
 from traffic import frames
+from traffic.ahead import ahead
 from traffic.flows import PLANNED
 from traffic.send import send
 
 ON_TIME_S = 0.1
-_SLICE_S = 0.05  # built in one go, between two sends
+_SLICE_S = 0.05  # built in one go
 
 
 def run_sender(job: Job, wires: Mapping[int, socket.socket], wait_for_start: Callable[[], Clock]) -> None:
     workload: Workload = pickle.loads(job.workload.read().data)
     sender = Sender(job.site.plan, workload, wires)
     next(workload.packets(_SLICE_S), None)  # loads the compiled code
-    sender.send(np.zeros(0, PLANNED), Clock(0, 1))
+    list(sender.send([np.zeros(0, PLANNED)], Clock(0, 1)))
     clock = wait_for_start()
     hurry(10)
-    for number, planned in enumerate(workload.packets(_SLICE_S)):
-        if len(planned):
-            late = sender.send(planned, clock)
+    for number, late in enumerate(sender.send(workload.packets(_SLICE_S), clock)):
+        if len(late):
             on_time = (late >= 0) & (late <= ON_TIME_S)
             job.logs.slices.append([((number + 1) * _SLICE_S, len(late), (late >= 0).sum(), on_time.sum(), late.max())])
         if clock.now() > job.end:
@@ -53,8 +53,16 @@ class Sender:
         macs = (address.astype(np.int64) | MAC_PREFIX for address in (own, next_hop))
         return frames.headers(packets, *macs), senders
 
-    def send(self, planned: np.ndarray, clock: Clock) -> np.ndarray:
-        """Returns how late each packet left in scenario seconds; negative where it did not."""
-        headers, senders = self.headers(planned)
-        due = clock.origin_ns + (planned["time"] * clock.slowdown * 1e9).astype(np.int64)
-        return send(headers, planned["size"], self._descriptors[senders], due) / 1e9 / clock.slowdown
+    def send(self, slices: Iterable[np.ndarray], clock: Clock) -> Iterator[np.ndarray]:
+        """For each slice, how late its packets left in scenario seconds; negative where they did not.
+
+        A second thread builds the next slice meanwhile.
+        """
+
+        def build(planned: np.ndarray) -> tuple[np.ndarray, ...]:
+            headers, senders = self.headers(planned)
+            due = clock.origin_ns + (planned["time"] * clock.slowdown * 1e9).astype(np.int64)
+            return headers, planned["size"], self._descriptors[senders], due
+
+        for built in ahead(map(build, slices)):
+            yield send(*built) / 1e9 / clock.slowdown

@@ -118,6 +118,8 @@ def supervise(job: Job) -> None:
         processes.start("the analyst", keep, lambda: run_analyst(job, verdicts, wait_for_start))
 
     detectors, key = [model.deploy(site.deployment) for model in job.models], secrets.token_bytes(32)
+    if torch := sys.modules.get("torch"):
+        torch.backends.mkldnn.enabled = False  # setting up its LSTM costs more than one host's one window does
     rehearse(job, detectors, 0)
     Capture("lo", 0, 0, 1).read(0, slowdown)  # loads its compiled code once, for all agents to share
     gc.freeze()

@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from testbed.tables import write_table
+from testbed.tables import flatten, write_table
 
 Row = dict[str, Any]
 
@@ -105,19 +105,6 @@ class Page:
 
 def sheet(height: float) -> Figure:
     return Figure(figsize=(WIDTH, height), layout="constrained")
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Row:
-    """Nested maps under dotted keys, and an interval as its two ends. Other lists are left out."""
-    flat: Row = {}
-    for key, value in values.items():
-        if key.endswith("_interval"):
-            flat |= dict(zip((f"{prefix}{key}_low", f"{prefix}{key}_high"), value or (None, None), strict=True))
-        elif isinstance(value, dict):
-            flat |= flatten(value, f"{prefix}{key}.")
-        elif not isinstance(value, list):
-            flat[prefix + key] = value
-    return flat
 
 
 def facts(values: Mapping[str, Any]) -> list[Row]:

@@ -5,13 +5,15 @@ import polars as pl
 import yaml
 
 from detector.settings import Detectors
+from notation import spoken
 from testbed import closing, scoring
 from testbed.recording import StoredRun
 from testbed.report import charts, timelines
 from testbed.report.network import draw_network
-from testbed.report.page import Page, Row, count, facts, flatten, text
+from testbed.report.page import Page, Row, count, facts, text
 from testbed.report.timelines import Scored
-from testbed.report.verdict import run_verdict, span
+from testbed.report.verdict import run_verdict
+from testbed.tables import flatten
 from testbed.truth import Truth
 from topology.plan import make_plan
 from topology.settings import Topology
@@ -37,7 +39,7 @@ def run_page(stored: StoredRun) -> Page:
     badges = [
         f"{metrics['engine']}d",
         "valid" if metrics["valid"] else "invalid",
-        span(decided.shape[1] * truth.window),
+        spoken(decided.shape[1] * truth.window),
     ]
     badges += [count(len(hosts), "monitored host"), f"seed {manifest['seeds']['run']}"]
     badges += [count(len(metrics["faults"]), "fault")] * bool(metrics["faults"])
@@ -63,7 +65,7 @@ def run_page(stored: StoredRun) -> Page:
 def add_repeat(page: Page, engine: str) -> None:
     page.section("Repeat it")
     words = ["sudo"] * (engine == "emulate") + ["testbed", "run", "scenario.yaml", "--engine", engine]
-    page.command("In this report's folder, whose scenario has every setting filled in:", words)
+    page.command("In this report's folder, whose scenario has its defaults filled in:", words)
     page.listing("scenario.yaml")
 
 
@@ -168,8 +170,8 @@ def _add_trade_off(page: Page, truth: Truth, decided: np.ndarray, detectors: lis
             )
     caption = (
         f"Lower left is better. A marker is the threshold that was set beforehand; its line tries others in hindsight, "
-        f"on {count(len(truth.attacks), 'attack')} and {span(hours * 3600)} free of attacks, where one false alert is "
-        f"{text(1 / hours)} an hour. A line can rise again, since an alert that never stops catches nothing."
+        f"on {count(len(truth.attacks), 'attack')} and {spoken(hours * 3600)} free of attacks, where one false alert "
+        f"is {text(1 / hours)} an hour. A line can rise again, since an alert that never stops catches nothing."
     )
     page.figure("trade_off", caption, charts.draw_trade_off(rows, budget))
     page.table("trade_off", "Each threshold tried", rows)

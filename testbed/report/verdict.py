@@ -3,6 +3,7 @@
 from collections import Counter
 
 from detector.settings import Detectors
+from notation import spoken
 from testbed.closing import describe
 from testbed.report.page import Row, count
 
@@ -12,16 +13,6 @@ _ENGINES = {
 }
 _FEW_ATTACKS, _FEW_ALERTS = 10, 3
 _MOST_GROUPS = 6  # that get a sentence each
-
-
-def span(seconds: float) -> str:
-    return (
-        f"{seconds / 3600:.1f} h"
-        if seconds >= 3600
-        else f"{seconds / 60:.0f} min"
-        if seconds >= 600
-        else f"{seconds:.3g} s"
-    )
 
 
 def run_verdict(metrics: Row, settings: Detectors) -> list[str]:
@@ -72,7 +63,7 @@ def _baselines(name: str, results: Row, settings: Detectors) -> list[str]:
 
 def _evidence(name: str, result: Row, budget: float) -> list[str]:
     hours, interval = result["attack_free_hours"], result["false_alerts_interval"]
-    quiet = f"{span(hours * 3600)} free of attacks" if hours else "no time free of attacks"
+    quiet = f"{spoken(hours * 3600)} free of attacks" if hours else "no time free of attacks"
     line = f"This rests on one run, with {count(result['attacks'], 'attack')} and {quiet}."
     if 0 < result["attacks"] < _FEW_ATTACKS:
         line += " That is too few attacks to rank detectors."
@@ -99,7 +90,7 @@ def sweep_verdict(metrics: Row) -> list[str]:
         pair = "; ".join(f"{n} {_result(group['detectors'][n])}" for n in dict.fromkeys((name, group["baseline"])))
         if ends := result["sooner_interval"]:
             pair += f". {name} was {result['sooner']:.2f} times as quick (95%: {ends[0]:.2f} to {ends[1]:.2f})"
-        quiet = f"{count(group['runs'], 'run')}, {span(result['attack_free_hours'] * 3600)} free of attacks"
+        quiet = f"{count(group['runs'], 'run')}, {spoken(result['attack_free_hours'] * 3600)} free of attacks"
         lines.append(f"{describe(group['values']) or 'Over all seeds'} ({quiet}): {pair}.")
     runs = f"This rests on {count(statuses['valid'], 'valid run')}."
     if "detectors.training.seed" in metrics["cells"][0]["values"]:

@@ -74,9 +74,9 @@ def centrally(gat, messages):
     """The same weights in the stock sparse layers, on one whole clique."""
     edges, layers = torch.cartesian_prod(*[torch.arange(len(messages))] * 2).T, []
     for dense in (gat.first, gat.second):
-        layers.append(GATConv(dense.in_channels, dense.out_channels, heads=dense.heads))
+        layers.append(GATConv(*dense.weight.T.shape))
         layers[-1].load_state_dict(
-            {key: value[0] if "att" in key else value for key, value in dense.state_dict().items()}
+            {"att_src": dense.att_src[0], "att_dst": dense.att_dst[0], "bias": dense.bias, "lin.weight": dense.weight}
         )
     hidden = torch.nn.functional.elu(layers[0](messages, edges) + gat.skip(messages))
     return layers[1](hidden, edges) + hidden

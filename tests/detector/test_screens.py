@@ -37,11 +37,15 @@ def scored(detector, windows, heard=None):
     return score_circle(detector, NAMES, windows, heard, state), detector.opinions(NAMES, state)
 
 
+def shares(opinions):
+    return {peer: strayed / heard for peer, (strayed, heard) in opinions[0]["strayed"].items()}
+
+
 def test_honest_peers_are_left_alone(trust):
     windows = honest(3000, 1)
     scores, opinions = scored(trust, windows)
     assert (scores == scored(Mean(None), windows)[0]).mean() > 0.99
-    assert max(opinions[0]["strayed"].values()) < 0.01
+    assert max(shares(opinions).values()) < 0.01
 
 
 @given(st.floats(-3, 4), st.sampled_from([-1, 1]))
@@ -50,7 +54,7 @@ def test_no_steady_lie_of_two_in_eight_moves_the_others_far(trust, power, sign):
     lying = windows.copy()
     lying[6:] += sign * 10**power
     scores, opinions = scored(trust, lying)
-    strayed = opinions[0]["strayed"]
+    strayed = shares(opinions)
     if strayed["g"] + strayed["h"] == 0:
         assert 10**power < 0.3
     assert max(strayed[name] for name in "bcdef") < 0.05
@@ -75,7 +79,7 @@ def test_an_attack_that_reaches_a_few_hosts_at_a_time_makes_no_suspects():
         return Episode(NAMES, np.zeros(8), windows, label)
 
     opinions = scored(Trust(Mean(None), [sparse(5)]), sparse(6).windows)[1]
-    assert max(opinions[0]["strayed"].values()) < 0.05
+    assert max(shares(opinions).values()) < 0.05
 
 
 def two_services(windows):

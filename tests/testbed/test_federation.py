@@ -18,7 +18,7 @@ from detector.federated.model import initial_weights
 from detector.federated.settings import Federation
 from detector.federated.transport import GREETING, MODEL, UPDATE, Server, pack, size, take_part, unpack
 from notation import InputError, RunError
-from testbed import closing, syllabus
+from testbed import closing, federation, syllabus
 from testbed.estimate import show_estimates
 from testbed.federation import Federations
 from testbed.lessons import Lessons
@@ -238,3 +238,12 @@ def test_a_client_trains_only_for_true_new_rounds(key, number):
         answered = unpack(KEYS[0], UPDATE, 0, asyncio.run(aggregator(listener)))
     assert trained == [0]
     assert np.array_equal(answered[1], client.update(0, weights))
+
+
+@pytest.mark.parametrize(
+    ("privacy", "records", "delta"), [("{}", 99_999, 1e-5), ("{}", 100_000, 1e-6), ("{delta: 0.001}", 100_000, 1e-3)]
+)
+def test_the_default_delta_stays_below_one_over_a_clients_records(federated, privacy, records, delta):
+    site = federated(f"privacy: {privacy}")
+    parties = federation.find_parties(site, site.scenario.detectors.run[0])
+    assert federation._holding(parties, records).options.privacy.delta == pytest.approx(delta)

@@ -43,6 +43,17 @@ class Busy:
     assert score_episode(fitted(tmp_path, source, start=10), EPISODE).tolist() == [[10, 11, 13], [13, 17, 22]]
 
 
+def test_hosts_do_not_share_a_list_that_stands_in_the_class(tmp_path):
+    source = """
+class Busy:
+    seen = []
+    def score(self, window, peers):
+        self.seen.append(window["syns"])
+        return sum(self.seen)
+"""
+    assert score_episode(fitted(tmp_path, source), EPISODE).tolist() == [[0, 1, 3], [3, 7, 12]]
+
+
 def test_a_missing_peer_is_stood_in_for_by_its_last_message_for_one_window(tmp_path):
     detector = fitted(tmp_path, BUSY.replace("peer.values[0]", "peer.values[0] + 100 * peer.age"))
     heard = np.ones((2, 3, 2), bool)
@@ -79,6 +90,14 @@ def test_the_example_runs_unchanged_on_both_engines_and_rescoring_agrees(testbed
     assert np.allclose(pl.read_parquet(out / "scores.parquet")["score"], run.table("scores")["score"])
 
 
+def test_a_run_can_be_scored_again_after_its_detectors_file_has_gone(testbed, tmp_path):
+    (tmp_path / "mine.py").write_text(BUSY)
+    run = testbed.run(detectors__run=f"[{tmp_path}/mine.py:Busy]", detectors__false_alerts="120/h")
+    (tmp_path / "mine.py").unlink()
+    said = testbed("score", run.folder, "--detector", "always", "--out", tmp_path / "out")
+    assert "Busy" in said and pl.read_parquet(tmp_path / "out" / "scores.parquet")["alert"].all()
+
+
 def test_a_detector_that_fails_on_a_live_host_fails_the_run(testbed, small, tmp_path):
     source = BUSY.replace(
         'return window["packets_in"] +', "return 1 / (__import__('os').getppid() != 1 or not window['syns']) +"
@@ -95,3 +114,17 @@ def test_a_detector_that_fails_on_a_live_host_fails_the_run(testbed, small, tmp_
     )
     assert "mine.py:7: Busy raised ZeroDivisionError" in said
     assert "in the detector on web" in said
+
+
+def test_the_agents_of_a_run_share_one_gossip_key_and_no_other_run_has_it(testbed, tmp_path):
+    (tmp_path / "mine.py").write_text("""
+import gc, os, zlib
+
+class Busy:
+    def score(self, window, peers):
+        found = gc.get_objects() if os.getppid() == 1 else []
+        return sum(zlib.crc32(own._key) >> 8 for own in found if type(own).__name__ == "Wire" and own._key)
+""")
+    settings = {"detectors__run": f"[{tmp_path}/mine.py:Busy]", "detectors__false_alerts": "120/h", "duration": "2s"}
+    keys = [testbed.run(engine="emulate", **settings).table("scores")["score"].unique().to_list() for _ in range(2)]
+    assert [*map(len, keys)] == [1, 1] and keys[0] != keys[1]

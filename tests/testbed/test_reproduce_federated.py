@@ -104,7 +104,7 @@ def test_measures_agree_with_their_definitions(pairs):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ({"dur": "1,5"}, r':5: dur is "1,5", not a number'),
+        ({"dur": "1,500"}, r':5: dur is "1,500", not a number'),
         ({"sbytes": "inf"}, r':5: sbytes is "inf"'),
         ({"rate": "-1"}, r':5: rate is "-1"'),
         ({"label": ""}, r':5: label is "", not 0 or 1'),
@@ -118,11 +118,12 @@ def test_a_bad_cell_is_refused_with_its_line(tmp_path, cells, message):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: b"", "no records"),
-        (lambda text: text[:-20], r":201: \d+ cells under"),
-        (lambda text: text.replace(b"sttl", b"ttl"), 'must name "sttl"'),
+        (lambda text: b"", "is empty"),
+        (lambda text: text.partition(b"\n")[0], "no records"),
+        (lambda text: text[:-20], "cut inside its last line"),
+        (lambda text: text.replace(b"sttl", b"ttl"), 'one column "sttl"'),
         (lambda text: text.replace(b",1\r", b",0\r"), "the same label"),
-        (lambda text: text.decode().encode("utf-16"), "not CSV text in UTF-8"),
+        (lambda text: text.decode().encode("utf-16"), "not UTF-8 text"),
     ],
 )
 def test_a_damaged_file_is_refused_with_its_cause(tmp_path, damage, message):
@@ -130,6 +131,21 @@ def test_a_damaged_file_is_refused_with_its_cause(tmp_path, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(InputError, match=message):
         partition.read(path)
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: "UNSW-NB15, training set\n\n" + text.upper().replace(",", "\t"),
+        lambda text: text.replace("\n", "\n" + "," * (len(COLUMNS) - 1) + "\n"),
+    ],
+)
+def test_a_resaved_partition_reads_as_the_clean_one(tmp_path, resave):
+    clean = invent(tmp_path / "a.csv", 1, dur=0.25)
+    (tmp_path / "b.csv").write_text(resave(clean.read_text()))
+    table = partition.read(tmp_path / "b.csv").table
+    assert table.equals(partition.read(clean).table) and table["dur"][3] == 0.25
 
 
 def test_the_files_must_be_two_that_exist_and_share_no_rows(tmp_path):
@@ -142,8 +158,8 @@ def test_the_files_must_be_two_that_exist_and_share_no_rows(tmp_path):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("unsw-floats-ruined-by-spreadsheet.csv", "a spreadsheet took decimal points"),
-        ("unsw-raw-rows-under-partition-header.csv", "raw data set under the partition's header"),
+        ("unsw-floats-ruined-by-spreadsheet.csv", "a spreadsheet took its decimal point"),
+        ("unsw-raw-rows-under-partition-header.csv", "raw UNSW-NB15 rows"),
     ],
 )
 def test_files_that_were_published_damaged_are_refused(shared_data, name, cause):

@@ -111,3 +111,9 @@ def test_neither_attacks_nor_unlabelled_windows_raise_the_threshold():
     scores[:, 1000:1400], label[0, 1000:1200], label[1, 1200:1400] = 5, 1, -1
     threshold, _ = scoring.calibrate([scores], [Truth(3, label, [Span("a", 3000, 3599, [0])])], 4 / 3600)
     assert 0.99 < threshold < 1
+
+
+@pytest.mark.parametrize(("strayed", "heard", "named"), [(5, 15, False), (10, 30, True), (20, 100, False)])
+def test_a_suspect_has_strayed_both_often_and_for_long(strayed, heard, named):
+    opinions = {host: {"strayed": {"c": (strayed, heard)}} for host in "ab"}
+    assert scoring._of_peers(opinions) == {"suspects": {"c": strayed / heard} if named else {}}

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Event
 
 import pytest
@@ -89,7 +90,7 @@ def test_runs_that_need_the_same_entries_split_the_work(tmp_path, monkeypatch):
     with ThreadPoolExecutor() as other:
         other.submit(cache.remember, "a", lambda: (begun.set(), finish.wait(20), "theirs")[-1])
         begun.wait(20)
-        cache.share("ab", lambda key: cache.remember(key, lambda: made.append(key)))
+        cache.share(partial(cache.remember, key, partial(made.append, key)) for key in "ab")
         assert made == ["b"] and not (tmp_path / "a").exists()
         finish.set()
         assert cache.remember("a", lambda: "ours") == "theirs"

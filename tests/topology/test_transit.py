@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from notation.kernel import ETHERNET
+from notation import ETHERNET
 from topology.plan import make_plan
 from topology.settings import Topology
 from topology.transit import JOURNEY, Transit, cross

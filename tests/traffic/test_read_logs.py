@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 
 from notation import InputError
 from traffic import flows as f
-from traffic.readers import read, rows, source, unsw_columns
+from traffic.readers import read, rows, source
 from traffic.readers.cells import flag_bits
 from traffic.readers.columns import ColumnMap
 from traffic.readers.formats import UNSW_NAMES
+from traffic.readers.unsw import raw_columns
 
 EPOCH = 1_700_000_000  # 2023-11-14 22:13:20 UTC
 A, B = "192.0.2.1", "198.51.100.2"
@@ -112,6 +113,25 @@ def test_every_format_gives_the_same_flow(load, name, pack):
     assert_is_the_connection(recording)
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["9:00", "12:00", "1:00", "5:00"], [9, 12, 13, 17]),
+        (["6:00", "7:00", "8:00"], [6, 7, 8]),
+        (["1:00", "9:00", "13:00"], [1, 9, 13]),
+        (["1:00 AM", "9:00 AM"], [1, 9]),
+    ],
+)
+def test_afternoons_on_an_unmarked_twelve_hour_clock_follow_their_mornings(load, written, meant):
+    recording = load(*(log("cicflowmeter", 1).replace("10:13:20 PM", time) for time in written))
+    assert ((recording.epoch + recording.flows["start"]) % 86400 / 3600).tolist() == meant
+
+
+def test_an_unmarked_clock_that_goes_right_round_is_refused(load):
+    with pytest.raises(InputError, match="ambiguous: the hours run from 1 to 12"):
+        load(*(log("cicflowmeter", 1).replace("10:13:20 PM", f"{hour}:13:20") for hour in range(1, 13)))
+
+
 SAVINGS = {
     "byte-order mark and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "CR": lambda text: text.replace("\n", "\r"),
@@ -154,7 +174,7 @@ def test_unsw_loads_as_published(load):
         (9, 11, 0, f.TCP, f.CLOSED, 1),
     ]
     assert (recording.categories, recording.skipped) == (["Backdoor"], {"not IP": 1})
-    table = load(first, second, reader=unsw_columns)
+    table = load(first, second, reader=raw_columns)
     assert table.columns == UNSW_NAMES
     assert table["attack_cat"].to_list() == ["Backdoor", "Normal", "Normal", "Backdoor"]
     assert table.select("sport", "dsport", "ct_ftp_cmd", "dur").row(2) == (4000, 0, 0, 1.5)

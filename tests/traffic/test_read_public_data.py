@@ -4,8 +4,9 @@ import subprocess
 import pytest
 
 from notation import InputError
-from traffic.readers import read, unsw_columns
+from traffic.readers import read
 from traffic.readers.columns import ColumnMap
+from traffic.readers.unsw import raw_columns
 
 # Flows, skipped rows, attack flows.
 LOGS = {
@@ -50,8 +51,8 @@ def test_nfdump_totals_match_its_own_summary(shared_data):
     assert [len(flows), flows["bytes_out"].sum(), flows["packets_out"].sum()] == summary
 
 
-def test_unsw_columns_keep_every_row(shared_data):
-    table = unsw_columns([shared_data / "unsw-nb15/UNSW-NB15_1.first20000.csv"])
+def test_raw_columns_keep_every_row(shared_data):
+    table = raw_columns([shared_data / "unsw-nb15/UNSW-NB15_1.first20000.csv"])
     assert table.shape == (20_000, 49)
     assert (table["spkts"] + table["dpkts"]).sum() == 1_540_204
     assert len({*table["srcip"], *table["dstip"]}) == 42

@@ -5,19 +5,13 @@ A file's content decides how it is read. A log goes through `layout` (which of t
 and `captures` (flows). Polars and numba are imported only once a file needs them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from traffic.flows import Recording
 from traffic.readers.columns import ColumnMap
 from traffic.readers.recording import require_flows
 from traffic.readers.source import are_captures
-
-if TYPE_CHECKING:
-    import polars as pl
 
 
 def read(paths: Sequence[Path], columns: ColumnMap | None = None, *, packets: bool = False) -> Recording:
@@ -32,10 +26,3 @@ def read(paths: Sequence[Path], columns: ColumnMap | None = None, *, packets: bo
         recording = Log(columns).read(paths)
     require_flows(paths, recording)
     return recording
-
-
-def unsw_columns(paths: Sequence[Path]) -> pl.DataFrame:
-    """Every row of raw UNSW-NB15 files, in file order, under the 49 published names in lower case."""
-    from traffic.readers.unsw import read_columns
-
-    return read_columns(paths)

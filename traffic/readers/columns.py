@@ -14,22 +14,33 @@ class ColumnMap(Settings):
     """Which column holds what. Names match whatever their letter case and padding."""
 
     start: str
+    """Dates or Unix times."""
     src: str
+    """The address that opened the flow: IPv4, which may be an integer, or IPv6."""
     dst: str
+    """The other address."""
     packets_out: str
+    """From `src` to `dst`."""
     bytes_out: str
+    """From `src` to `dst`."""
     packets_back: str | None = None
+    """The other way. Give this and `bytes_back`, or neither."""
     bytes_back: str | None = None
+    """The other way."""
     duration: str | None = None
+    """Without this or `end`, flows last no time."""
     end: str | None = None
     """Used where there is no `duration`; written like `start`."""
     sport: str | None = None
+    """The port of `src`, in decimal or with `0x`."""
     dport: str | None = None
+    """The port of `dst`."""
     proto: str
     """IP protocol names or numbers."""
     flags: str | None = None
     """TCP flags, as letters (`.AP.SF`) or a number."""
     label: str | None = None
+    """Without it, every flow is unlabelled."""
     benign: Names = Field(list(BENIGN_LABELS))
     """Labels of benign flows."""
     unlabelled: Names = Field(list(UNLABELLED_LABELS))
@@ -39,6 +50,7 @@ class ColumnMap(Settings):
     time_format: str | None = None
     """Of `start` and `end`, where they are dates that could be read two ways: `%d/%m/%Y %H:%M:%S`."""
     duration_unit: Literal["s", "ms", "us", "ns"] = "s"
+    """Of `duration`."""
     sizes: Literal["ip", "payload", "frame"] = "ip"
     """What the byte counts cover: IP packets, their payloads, or Ethernet frames."""
 

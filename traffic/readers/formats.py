@@ -29,6 +29,7 @@ class Format:
     time_unit: str | None = None  # None where the tool writes dates
     time_format: str | None = None
     day_first: bool = False  # how the tool writes 01/02/2018
+    twelve_hours: bool = False  # with the day first, it has written a 12-hour clock and no AM or PM
     duration_unit: str = "s"
     whole_durations: bool = False  # a fraction shows that another tool wrote the file, in another unit
     flags_base: int = 10  # of TCP flags written as a number
@@ -140,6 +141,7 @@ FORMATS = [
             fins?=FIN_Flag_Count|FIN_Flag_Cnt resets?=RST_Flag_Count|RST_Flag_Cnt"""),
         sizes="payload",
         day_first=True,
+        twelve_hours=True,
         duration_unit="us",
         whole_durations=True,
         vague_resets=True,

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from notation import InputError
-from notation.kernel import ETHERNET
+from notation import ETHERNET, InputError
 from traffic import flows as f
 from traffic.readers import source as limits
 from traffic.readers.cells import (
@@ -52,6 +51,7 @@ class Log:
         self._skipped: Counter[str] = Counter()
         self._notes: dict[str, None] = {}
         self._spelling: str | None = None  # of the file's dates
+        self._unmarked_hours = False  # some file's may be those of a 12-hour clock
 
     def read(self, paths: Sequence[Path]) -> f.Recording:
         store = bytearray()  # grows in place, where joining arrays would copy them all
@@ -68,6 +68,8 @@ class Log:
                 check_limit(path, "flows", limits.MAX_FLOWS, self._count)
                 check_limit(path, "addresses", limits.MAX_ADDRESSES, len(self._hosts))
         flows = np.frombuffer(store, f.FLOW)
+        if self._unmarked_hours:
+            self._find_afternoons(flows["start"], paths[0])
         categories = [name for _, name in self._categories.values()]
         addresses = list(self._hosts) or [bytes(4)]  # flows without addresses all name host 0
         return assemble(self.layout.format.name, flows, addresses, categories, self._skipped, list(self._notes))
@@ -173,9 +175,25 @@ class Log:
         spelling = cells.date_spelling("start")
         if spelling and cells.format.day_first and spelling.startswith(("%d/", "%d-%m")):
             self._notes[f"Dates were read with the day first, as {cells.format.name} writes them."] = None
+            self._unmarked_hours |= cells.format.twelve_hours and spelling.endswith(("%M", "%S%.f"))
         if spelling and "%S" not in spelling and not cells.format.time_format:
             self._notes["Times have no seconds, so the order of flows within a minute is unknown."] = None
         return spelling
+
+    def _find_afternoons(self, starts: np.ndarray, path: Path) -> None:
+        """CIC-IDS2017 runs from 8 to 5 on a 12-hour clock. As written, each afternoon would precede its morning."""
+        hours = starts % 86400 // 3600
+        used = set(np.unique(hours).tolist())
+        if not used <= set(range(1, 13)) or not min(used, default=8) < 8 <= max(used):
+            return
+        if 7 not in used:
+            starts[hours < 7] += 12 * 3600
+            self._notes["The clock has 12 hours and no AM or PM; hours before 7 were read as afternoon."] = None
+        elif {1, 12} <= used:
+            raise InputError(
+                f"{path}: the times are ambiguous: the hours run from 1 to 12 with no AM or PM, and no night shows "
+                "where the day begins; add AM and PM, or write a 24-hour clock as in 2018-12-01 13:17:11"
+            )
 
     def _split_totals(self, values: dict[str, np.ndarray]) -> None:
         """Half of the packets each way, or as near to that as the frames' sizes allow."""

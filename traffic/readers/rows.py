@@ -7,7 +7,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from notation import InputError
+from traffic.ahead import ahead
 from traffic.readers import parquet
 from traffic.readers import source as limits
 from traffic.readers.formats import Format
@@ -40,11 +40,8 @@ class Block:
 
 def blocks(path: Path, given: Format | None, every_column: bool) -> Iterator[Block]:
     """A second thread cuts the next block into cells while the caller reads this one."""
-    with closing(_blocks(path, given, every_column)) as pending, ThreadPoolExecutor(1) as thread:
-        ahead = thread.submit(next, pending, None)
-        while block := ahead.result():
-            ahead = thread.submit(next, pending, None)
-            yield block
+    with closing(_blocks(path, given, every_column)) as pending:
+        yield from ahead(pending)
 
 
 def _blocks(path: Path, given: Format | None, every_column: bool) -> Generator[Block, None, None]:

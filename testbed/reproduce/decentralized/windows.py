@@ -11,7 +11,7 @@ import polars as pl
 from detector.interface import Episode
 from notation import InputError
 from testbed import recording
-from traffic.readers import unsw_columns
+from traffic.readers.unsw import raw_columns
 
 SHA256 = {
     "7d851bbeabd27894ce39c8e78835c73341fc946652fb7743b9eff193b55eb511",
@@ -53,7 +53,7 @@ def read(paths: Sequence[Path]) -> tuple[pl.DataFrame, list[dict[str, Any]]]:
     """The flows of all the files, and a description of each file."""
     parts, files = [], list[dict[str, Any]]()
     for path in paths:  # one at a time, since all 49 columns of them all would take gigabytes
-        part = unsw_columns([path]).select("dstip", "dsport", "proto", "ltime", "label", *_AMOUNTS)
+        part = raw_columns([path]).select("dstip", "dsport", "proto", "ltime", "label", *_AMOUNTS)
         sha256 = recording.sha256(path)
         if twin := next((file["file"] for file in files if file["sha256"] == sha256), None):
             raise InputError(f"{path}: the same bytes as {twin}; give each file once")

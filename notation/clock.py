@@ -1,9 +1,8 @@
-"""What links and senders must agree on with the kernel: the size of a frame, and the time."""
+"""The kernel's clocks, for the compiled loops of links and senders."""
 
 import numpy as np
 from numba import njit, types
 
-ETHERNET = 14  # bytes before the IP header, which count against a link's rate too
 REALTIME, MONOTONIC = 0, 1  # the kernel stamps packets with the first
 
 _clock_gettime = types.ExternalFunction("clock_gettime", types.intc(types.intc, types.intp))
