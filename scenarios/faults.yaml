@@ -1,4 +1,4 @@
-# The flood of dos.yaml, while detectors die, the subnet splits, and a link turns bad.
+# The flood of dos.yaml, while detectors die, a host stops, a link turns bad and the subnet splits.
 extends: dos.yaml
 name: faults
 duration: 90s

@@ -19,6 +19,7 @@ from testbed.folder import locked
 
 MOST_BYTES = 4 << 30  # past this, the entries that were used longest ago go
 _ROOT = Path(__file__).parents[1]
+_PACKAGES = "notation", "topology", "traffic", "detector", "testbed"
 _T = TypeVar("_T")
 _waiting = ContextVar("waiting", default=True)  # for an entry that another process is making
 
@@ -32,18 +33,19 @@ def folder() -> Path:
 
 
 def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+    """The order of keys counts, since that of a scenario's hosts and attacks shapes what is learnt."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 @cache
-def sources(*patterns: str) -> str:
-    return digest([path.read_text("utf-8") for pattern in patterns for path in sorted(_ROOT.glob(pattern))])
+def sources() -> str:
+    return digest([path.read_text("utf-8") for name in _PACKAGES for path in sorted(_ROOT.glob(f"{name}/**/*.py"))])
 
 
 @cache
-def code(*patterns: str) -> str:
-    """A hash of those source files, and of the versions of the libraries whose objects are stored."""
-    return digest(sources(*patterns), [version(name) for name in ("numpy", "torch", "torch-geometric", "scikit-learn")])
+def code() -> str:
+    """A hash of our source, and of the versions of the libraries whose objects are stored."""
+    return digest(sources(), [version(name) for name in ("numpy", "torch", "torch-geometric", "scikit-learn")])
 
 
 def holds(key: str) -> bool:

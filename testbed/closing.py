@@ -39,14 +39,15 @@ def detector_lines(detectors: dict[str, Any]) -> list[str]:
         lines.append(
             f"The data has no labels, so there is no accuracy to report. Host-windows with an alert: {counts}."
         )
-    elif hours := first["attack_free_hours"]:
+    elif counted := {name: d for name, d in detectors.items() if d["attack_free_hours"]}:
+        hours = min(d["attack_free_hours"] for d in counted.values())
         observed = spoken(hours * 3600)
         ranges = ", ".join(
-            "{} {:.1f} to {:.1f}".format(name, *d["false_alerts_interval"]) for name, d in detectors.items()
+            "{} {:.1f} to {:.1f}".format(name, *d["false_alerts_interval"]) for name, d in counted.items()
         )
         lines.append(f"False alerts were counted over {observed} free of attacks; 95% intervals per hour: {ranges}.")
     else:
-        lines.append("No time was free of attacks, so false alerts could not be counted.")
+        lines.append("No detector ran at a time free of attacks, so false alerts could not be counted.")
     hows = dict.fromkeys(d["calibration"] for d in detectors.values() if d["calibration"] != FIXED_RULE)
     lines += [f"Thresholds come from {how}." for how in hows]
     for name, d in detectors.items():

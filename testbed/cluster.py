@@ -29,7 +29,6 @@ try:
 except ImportError:
     raise RunError("--scheduler needs Dask; install it with: pip install distributed") from None
 
-_CODE = tuple(f"{package}/**/*.py" for package in ("notation", "topology", "traffic", "detector", "testbed"))
 _EMULATION = {"testbed-emulation": 1}  # a resource, of which each worker has one
 _CONNECT_S = 10
 _SAME_RELEASE = "every worker needs the same Python and testbed as this machine"
@@ -49,7 +48,7 @@ def run_on_cluster(cells: Sequence[Cell], address: str, view: View) -> Iterator[
         running = {
             client.submit(
                 lambda visit, parcel: pickle.loads(visit)(pickle.loads(parcel)),
-                pickle.dumps(functools.partial(_visit, replace(cell, written=written), cache.sources(*_CODE))),
+                pickle.dumps(functools.partial(_visit, replace(cell, written=written), cache.sources())),
                 sent,
                 pure=False,
                 priority=-place,
@@ -116,7 +115,7 @@ def _allow_one_emulation(client: Client) -> None:
 def _visit(cell: Cell, code: str, parcel: Parcel) -> tuple[str | None, dict[str, bytes]]:
     """On a worker: why the cell failed, if it did, and its files by name. Both speak of the sender's paths."""
     worker = get_worker()
-    if code != cache.sources(*_CODE):
+    if code != cache.sources():
         raise RunError(f"worker {worker.address} has other code; {_SAME_RELEASE}, and a restart after a change")
     root = parcel.unpack(Path(worker.local_directory))
     with tempfile.TemporaryDirectory(dir=worker.local_directory) as scratch:

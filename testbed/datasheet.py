@@ -5,7 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from testbed.recording import StoredRun, sha256
+from testbed.folder import sha256
+from testbed.recording import StoredRun
 from traffic.readers.formats import FORMATS
 
 _MOST_LABELS = 30

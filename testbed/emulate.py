@@ -132,10 +132,8 @@ def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool)
     heard[cells] = rows["heard"]
     scores = {model.name: grid(rows["scores"][:, number]) for number, model in enumerate(models)}
     datagrams = _join_datagrams(logs)
-    features = grid(rows["features"].reshape(-1, len(FEATURES)))
-    outcome = Outcome(
-        "emulate", features, heard, grid(rows["decided"]), scores, datagrams, {}, captured=logs.packets.read()
-    )
+    features, times = grid(rows["features"].reshape(-1, len(FEATURES))), (grid(rows["decided"]), grid(rows["alone"]))
+    outcome = Outcome("emulate", features, heard, *times, scores, datagrams, {}, captured=logs.packets.read())
     for agent in logs.notes("agent"):
         for number, opinion in agent["opinions"].items():
             outcome.opinions.setdefault(models[int(number)].name, {})[agent["name"]] = opinion

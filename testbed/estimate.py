@@ -15,7 +15,6 @@ from testbed.federation import Federations
 from testbed.scenario import cells, validate
 from testbed.site import Site, open_site
 from testbed.syllabus import TRAIN, VALIDATE, episode_shape, packets_per_window, training_site
-from traffic.settings import Replay
 
 _SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 7e6, 12_000
 _TRAINING_S = 8  # for each learning detector
@@ -86,7 +85,7 @@ def show_estimates(written: Document) -> None:
 
 
 def _open(cell: Document) -> Site:
-    if not any(isinstance(entry, Replay) for entry in validate(cell).traffic.values()):
+    if not validate(cell).replays:
         return open_site(cell)
     from testbed.view import busy  # only here, as it would show in the time of a plain check
 

@@ -1,5 +1,6 @@
 """Where results go: a folder that is never overwritten, appears whole or not at all, and is the user's."""
 
+import hashlib
 import json
 import os
 import re
@@ -111,3 +112,8 @@ def hand_over(*paths: Path) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     path.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n", "utf-8")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

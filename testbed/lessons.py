@@ -19,13 +19,6 @@ from testbed.truth import Truth, find_truth
 from testbed.variation import make_episode
 from testbed.workload import Dice
 
-_DATA_CODE = (
-    *(f"topology/{name}.py" for name in ("plan", "lanes", "transit")),
-    *(f"traffic/{name}.py" for name in ("flows", "kinds", "generate", "schedule", "meter")),
-    *(f"detector/{name}.py" for name in ("window", "features")),
-    *(f"testbed/{name}.py" for name in ("syllabus", "variation", "workload", "observation", "truth")),
-)
-
 
 @dataclass
 class Lessons:
@@ -43,9 +36,7 @@ class Lessons:
         recorded = [hashlib.sha256(a[name].tobytes()).hexdigest() for a in arrays for name in a.dtype.names or ()]
         shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
         seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)
-        return cache.digest(
-            cache.code(*_DATA_CODE), shaping, recorded, site.names, site.window, self.purpose, seed, shape
-        )
+        return cache.digest(cache.code(), shaping, recorded, site.names, site.window, self.purpose, seed, shape)
 
     @cached_property
     def data(self) -> list[tuple[np.ndarray, Truth]]:

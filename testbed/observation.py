@@ -30,7 +30,10 @@ def observe(site: Site, workload: Workload, dice: Dice, tail: bool = False) -> I
     schedule, meter = Schedule(workload.flows, workload.script), Meter()
     transit = Transit(site.plan, site.timeline, site.agents.tolist(), dice("links"))
     under_way, count = np.zeros(0, PLANNED), site.windows_in(workload.duration)
+    stopped = ~site.running() if len(site.timeline) > 1 else np.zeros((0, 0), bool)
     for window in range(count + tail):
+        if 0 < window < stopped.shape[1] and (fresh := stopped[:, window - 1] & ~stopped[:, window]).any():
+            meter.forget(site.agents[fresh])
         start, end = window * site.window, (window + 1) * site.window if window < count else math.inf
         sent = schedule.until(min(end, workload.duration))
         planned = np.concatenate([under_way.view(np.uint8), sent.view(np.uint8)]).view(PLANNED)

@@ -13,7 +13,7 @@ from typing import Any
 from notation import RunError
 from testbed import cache
 from testbed.document import Document, Key
-from testbed.folder import locked
+from testbed.folder import locked, sha256
 from testbed.scenario import TRAINING_SCENARIO, locate, open_scenario, with_paths
 
 MOST_BYTES = 256 << 20  # in all; the files past this must be on the other machine already
@@ -50,8 +50,8 @@ class Parcel:
             raise RunError(f"{file}: {problem}, and a worker lacks this one; copy it to that path on every worker")
 
 
-def pack(documents: Iterable[Document]) -> tuple[Parcel, list[Document]]:
-    """Also gives the documents with absolute paths, ready to be `moved`."""
+def survey(documents: Iterable[Document]) -> tuple[Parcel, list[Document]]:
+    """A parcel with no contents, and the documents with absolute paths."""
     parcel = Parcel()
 
     def absolute(written: Document) -> Document:
@@ -66,7 +66,12 @@ def pack(documents: Iterable[Document]) -> tuple[Parcel, list[Document]]:
 
         return with_paths(written, note)
 
-    packed, room = [*map(absolute, documents)], MOST_BYTES
+    return parcel, [*map(absolute, documents)]
+
+
+def pack(documents: Iterable[Document]) -> tuple[Parcel, list[Document]]:
+    """The documents are ready to be `moved`."""
+    (parcel, packed), room = survey(documents), MOST_BYTES
     for size, file in sorted((Path(file).stat().st_size, file) for file in parcel.hashes):
         if (room := room - size) >= 0:
             parcel.contents[file] = Path(file).read_bytes()
@@ -79,8 +84,6 @@ def moved(written: Document, root: Path) -> Document:
 
 def _hash(file: str) -> str:
     """Empty if it cannot be read."""
-    from testbed.recording import sha256  # slow to import
-
     try:
         return sha256(Path(file))
     except OSError:

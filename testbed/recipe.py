@@ -19,8 +19,6 @@ from testbed import cache, scoring
 from testbed.lessons import Lessons
 from testbed.models import FIXED_RULE, Model, use_one_thread
 
-_MODEL_CODE = ("detector/*.py", *(f"testbed/{name}.py" for name in ("measures", "scoring", "recipe", "models")))
-
 
 @dataclass
 class Recipe:
@@ -40,7 +38,7 @@ class Recipe:
             source = [choice.use, choice.file.read_bytes().hex(), choice.options()]
         peers = school.cliques.tolist(), school.placement[choice.label].tolist()
         budget, trained = school.scenario.detectors.false_alerts, self.trained and self.trained[1]
-        return cache.digest(cache.code(*_MODEL_CODE), self.train.key, source, peers, budget, trained)
+        return cache.digest(self.train.key, source, peers, budget, trained)
 
     def model(self) -> Model:
         site, name = self.calibration.site, self.choice.label

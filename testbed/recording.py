@@ -1,6 +1,5 @@
 """The files of a run's folder: writing them, and reading them back. docs/results.md describes each."""
 
-import hashlib
 import json
 import platform
 import shutil
@@ -17,16 +16,15 @@ import yaml
 from detector.window import FEATURES
 from notation import InputError
 from testbed.document import Document, Place
-from testbed.folder import write_json
+from testbed.folder import sha256, write_json
 from testbed.models import Model
 from testbed.outcome import MASK_BYTES, Outcome
 from testbed.scenario import open_scenario
 from testbed.site import Site
 from testbed.truth import Span, Truth
 from testbed.workload import Workload
-from traffic.settings import Replay
 
-FORMAT = 2
+FORMAT = 3
 _LIBRARIES = ("testbed", "numpy", "numba", "torch", "torch-geometric", "tianshou", "mininet", "scapy")
 _PACKETS_PER_FILE = 2_000_000
 
@@ -74,6 +72,7 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
             **_cells(site, outcome.decided.shape[1]),
             "label": np.sign(truth.label).ravel(),
             "decided_s": outcome.decided.ravel(),
+            "alone_s": outcome.alone.ravel(),
             "heard": _octets(outcome.heard.ravel()),
             **dict(zip(FEATURES, outcome.windows.reshape(-1, len(FEATURES)).T, strict=True)),
         },
@@ -94,14 +93,9 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
 
 def data_files(site: Site) -> list[dict[str, Any]]:
     """The replayed files, each as it is stored."""
-    paths = [path for entry in site.scenario.traffic.values() if isinstance(entry, Replay) for path in entry.file]
+    paths = [path for entry in site.scenario.replays.values() for path in entry.file]
     layout = site.playlist and site.playlist.format
     return [{"name": p.name, "format": layout, "bytes": p.stat().st_size, "sha256": sha256(p)} for p in paths]
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarray]) -> pl.DataFrame:
@@ -175,12 +169,19 @@ class StoredRun:
             rows[column] = table[column].to_numpy()
         return rows
 
-    def grids(self, window: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, Truth]:
-        """Features, masks of who was heard, decision times and the truth, by agent and window."""
+    def grids(self, window: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Truth]:
+        """By agent and window: features, who was heard, decision times with gossip and without, and the truth."""
         table = self.table("windows")
         shape: Any = (table["host"].n_unique(), -1)
         heard = np.ascontiguousarray(table["heard"].to_numpy()).view(f"V{MASK_BYTES}").reshape(shape)
         features = table.select(FEATURES).to_numpy(order="c").reshape(*heard.shape, len(FEATURES))
         attacks = [Span(a["name"], a["start_s"], a["end_s"], a["agents"]) for a in self.manifest["attacks"]]
         truth = Truth(window, table["label"].to_numpy().reshape(shape), attacks)
-        return features, heard, table["decided_s"].to_numpy().reshape(shape), truth
+        alone = "alone_s" if self.manifest["format"] > 2 else "decided_s"  # when every detector waited for gossip
+        return (
+            features,
+            heard,
+            table["decided_s"].to_numpy().reshape(shape),
+            table[alone].to_numpy().reshape(shape),
+            truth,
+        )

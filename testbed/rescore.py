@@ -40,7 +40,7 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         site = replace(
             recorded, placement={name: np.isin(np.arange(len(recorded.agents)), r) for name, r in rows.items()}
         )
-        features, heard, decided, truth = stored.grids(site.window)
+        features, heard, decided, alone, truth = stored.grids(site.window)
         lies = prepare_lies(site, truth, view.progress)
         scores, opinions = score_recording(site, models, features, heard, truth, lies, view.progress)
         notes.append(
@@ -49,7 +49,7 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         metrics = {key: stored.metrics[key] for key in ("scenario", "engine", "valid", "invalid_reasons")} | {
             "run": str(run),
             "notes": notes + [f"That run is invalid: {reason}" for reason in stored.metrics["invalid_reasons"]],
-            "detectors": scoring.measure_all(site, models, scores, opinions, decided, truth),
+            "detectors": scoring.measure_all(site, models, scores, opinions, decided, alone, truth),
             "recorded": stored.metrics["detectors"],
         }
         with publishing(folder) as partial:

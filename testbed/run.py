@@ -58,7 +58,9 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         "invalid_reasons": outcome.invalid_reasons,
         "notes": notes,
         "packets": outcome.packets,
-        "detectors": scoring.measure_all(site, models, outcome.scores, outcome.opinions, outcome.decided, truth),
+        "detectors": scoring.measure_all(
+            site, models, outcome.scores, outcome.opinions, outcome.decided, outcome.alone, truth
+        ),
         "gossip": measure_gossip(site, outcome, delivered),
         "faults": measure_faults(site, outcome, delivered),
         "federation": federations.reports,

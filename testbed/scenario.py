@@ -61,11 +61,14 @@ class Scenario(Settings):
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Dotted keys and their values; every combination is run."""
 
+    @property
+    def replays(self) -> dict[str, Replay]:
+        return {name: entry for name, entry in self.traffic.items() if isinstance(entry, Replay)}
+
     def sure_to_be_cached(self) -> list[Choice]:
         """Not a user's class or a federation, nor what a recording's labels may rule out."""
-        replays = any(isinstance(entry, Replay) for entry in self.traffic.values())
         built_in = [(choice, choice.entry) for choice in self.detectors.run if choice.use != "federated"]
-        return [choice for choice, entry in built_in if entry and not (replays and entry.needs_labels)]
+        return [choice for choice, entry in built_in if entry and not (self.replays and entry.needs_labels)]
 
     def plain(self) -> dict[str, Any]:
         """With every default filled in, in a form that loads again."""

@@ -20,6 +20,7 @@ INCIDENT_S = 30.0  # one false incident covers this long
 SUSPECT, SUSPECT_WINDOWS = 0.25, 10  # the share of windows in which its peers set a host aside; and how many
 SETTLED = 10  # the window from which a newcomer is compared with its peers
 FEWEST_ALERTS = 3  # attack-free time worth fewer budgeted alerts than this cannot set a threshold
+BY_BUDGET = "the budget"
 
 
 def count_incidents(alerting: np.ndarray, window: float) -> int:
@@ -49,8 +50,11 @@ def delays(alerts: np.ndarray, decided: np.ndarray | None, truth: Truth) -> list
             columns += during.start
             times = (columns + 1) * truth.window if decided is None else decided[np.array(attack.agents)[rows], columns]
             results.append((True, float(times.min() - attack.start)))
-        else:  # a miss costs the attack's length, and never less than a catch would have
-            results.append((False, float(max(attack.end, (during.start + 1) * truth.window) - attack.start)))
+        else:  # a miss costs the attack's length, and no less than a catch in its first window would have
+            soonest = (during.start + 1) * truth.window
+            if decided is not None:
+                soonest = np.nanmax(decided[attack.agents, during.start], initial=soonest)
+            results.append((False, float(max(attack.end, soonest) - attack.start)))
     return results
 
 
@@ -77,7 +81,9 @@ def calibrate(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: flo
     window, quiet = truths[0].window, [truth.quiet() for truth in truths]
     seconds = window * sum(q.sum() for q in quiet)
     if seconds * budget >= FEWEST_ALERTS:
-        return budget_threshold(scores, quiet, window, budget), f"the budget, on {seconds / 3600:.1f} attack-free hours"
+        return budget_threshold(
+            scores, quiet, window, budget
+        ), f"{BY_BUDGET}, on {seconds / 3600:.1f} attack-free hours"
     label, score = (np.concatenate([a.ravel() for a in arrays]) for arrays in ([t.label for t in truths], scores))
     known = (label >= 0) & np.isfinite(score)
     if (label[known] > 0).any() and (label[known] == 0).any():
@@ -98,9 +104,9 @@ def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -
 
     That is the geometric mean time to detect at the budget, or 1 - F1 if attack-free time is too short.
     """
-    threshold, _ = calibrate(scores, truths, budget)
+    threshold, how = calibrate(scores, truths, budget)
     pairs = list(zip(scores, truths, strict=True))
-    if truths[0].window * sum(truth.quiet().sum() for truth in truths) * budget < FEWEST_ALERTS:
+    if not how.startswith(BY_BUDGET):
         alerts, label = (
             np.concatenate([a.ravel() for a in x]) for x in ([s > threshold for s in scores], [t.label for t in truths])
         )
@@ -115,15 +121,17 @@ def measure_all(
     scores: dict[str, np.ndarray],
     opinions: dict[str, Any],
     decided: np.ndarray,
+    alone: np.ndarray,
     truth: Truth,
 ) -> dict[str, Any]:
+    """A detector that shares nothing decides at the times in `alone`, without waiting for gossip."""
     results, counted = {}, site.counted[:, : decided.shape[1]]
     truth = truth.since(site.scenario.warm_up)
     for model in models:
         own, placed = scores[model.name], site.placement[model.name]
         results[model.name] = (
-            measure(own, model.threshold, decided, truth, site.names, placed, counted)
-            | {"calibration": model.calibration}
+            measure(own, model.threshold, decided if model.width else alone, truth, site.names, placed, counted)
+            | {"calibration": model.calibration, "floats_shared": model.width}
             | _of_peers(opinions.get(model.name, {}))
             | _of_newcomers(site, own, truth, placed[:, None] & counted)
         )
@@ -157,6 +165,11 @@ def _of_newcomers(site: Site, scores: np.ndarray, truth: Truth, counted: np.ndar
     return {"newcomers": {"joins": int((new & (age == SETTLED)).sum()), "roc_auc": areas[0], "peers_roc_auc": areas[1]}}
 
 
+def watched(scores: np.ndarray, truth: Truth) -> np.ndarray:
+    """(windows,): attack-free, and decided by some host, so that a false alert was possible."""
+    return truth.quiet() & ~np.isnan(scores).all(axis=0)
+
+
 def measure(
     scores: np.ndarray,
     threshold: float,
@@ -167,7 +180,7 @@ def measure(
     counted: np.ndarray | bool = True,
 ) -> dict[str, Any]:
     """One detector's entry in metrics.json. `placed` marks the agents that run it, `counted` their windows."""
-    alerts, quiet = scores > threshold, truth.quiet()
+    alerts, quiet = scores > threshold, watched(scores, truth)
     caught = delays(alerts, decided, truth)
     incidents = count_incidents(np.flatnonzero(alerts.any(axis=0) & quiet), truth.window)
     hours = float(quiet.sum() * truth.window / 3600)

@@ -41,5 +41,7 @@ def simulate(
     for window in np.flatnonzero(rising.any(axis=0)).tolist():
         post.courier.meet(congestion[window])
         post.spread_alerts(window, running[:, window], np.flatnonzero(rising[:, window]), decided[:, window])
+    turns = np.array(site.turns)[site.circle, None]
+    alone = np.where(running, (np.arange(site.windows) + 1) * site.window + turns, np.nan)
     packets = {"planned": sent, "sent": sent, "captured": captured, "expected": captured, "capture_drops": 0}
-    return Outcome("simulate", features, heard, decided, scores, np.concatenate(post.log), packets, opinions)
+    return Outcome("simulate", features, heard, decided, alone, scores, np.concatenate(post.log), packets, opinions)

@@ -186,8 +186,7 @@ def open_site(written: Document) -> Site:
 
 
 def make_site(scenario: Scenario) -> Site:
-    replays = {name: entry for name, entry in scenario.traffic.items() if isinstance(entry, Replay)}
-    if len(replays) > 1:
+    if len(replays := scenario.replays) > 1:
         raise SettingError("traffic", "only one entry can be a replay; list all the files under its `file`")
     if replays:
         plan, playlist = load_playlist(scenario, *next(iter(replays.items())))

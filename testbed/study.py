@@ -12,8 +12,8 @@ from typing import Any
 from notation import InputError, RunError
 from testbed import cache
 from testbed.document import Document
-from testbed.federation import sweep_notes
 from testbed.folder import claim, hand_over, publishing, remove_if_empty, write_json
+from testbed.parcel import survey
 from testbed.pool import Cell, Ending, run_here, run_together
 from testbed.scenario import Engine, cells, validate
 from testbed.site import open_site
@@ -64,13 +64,13 @@ def _run_sweep(
     for number, (_, cell) in enumerate(swept):
         view.progress("Checking the cells", number / len(swept))
         site = open_site(cell)
-        plugins = [c.file.read_bytes().hex() for c in site.scenario.detectors.run if not c.entry]
-        identities.append(cache.digest(site.scenario.plain(), plugins))
+        identities.append(cache.digest(site.scenario.plain()))
         if engine == "emulate" and number == 0 and not scheduler:
             from testbed.doctor import require_emulation
 
             require_emulation(site)
-    identity = {"engine": engine, "cells": cache.digest(identities)}
+    files, _ = survey(cell for _, cell in swept)
+    identity = {"engine": engine, "cells": cache.digest(identities, files.hashes, files.scenarios)}
 
     with claim(out, scenario.name, resumes=_IDENTITY) as folder:
         if not (folder / _IDENTITY).exists():
@@ -99,7 +99,6 @@ def _run_sweep(
 
         runs = [(values, at, failures.get(at)) for (values, _), at in zip(swept, folders, strict=True)]
         metrics = summarise(scenario, engine, runs)
-        metrics["notes"] += sweep_notes(folders)
         with publishing(folder) as partial:
             save_summary(partial, scenario, metrics)
             add_report(partial)

@@ -13,14 +13,17 @@ import yaml
 from scipy.special import stdtrit
 
 from testbed.document import dump
+from testbed.federation.notes import caveats
 from testbed.folder import write_json
+from testbed.models import FIXED_RULE
 from testbed.scenario import Scenario
-from testbed.scoring import rate_interval
+from testbed.scoring import BY_BUDGET, rate_interval
 from testbed.tables import flatten, write_table
 
 SEEDS = ("seed", "detectors.training.seed")  # cells that differ only in these are repeats of one experiment
 # Constantinescu (2025), by agents: gossip time from its formula, and measured DGI time per step.
 PUBLISHED_MS = {25: (2, 185), 50: (3, 233), 125: (6, 308)}
+_MOST_NOTES = 40
 
 
 def summarise(
@@ -42,6 +45,7 @@ def summarise(
                 repeats.append(metrics | {"settings": Scenario.model_validate(own)})
                 scalability += [_scalability(metrics, own["slowdown"])] * (len(repeats) == 1)
         cells.append(cell)
+    notes = dict.fromkeys(note for repeats in groups.values() for run in repeats for note in _notes(run))
     return {
         "scenario": scenario.name,
         "engine": engine,
@@ -51,10 +55,18 @@ def summarise(
         ],
         "scalability": scalability,
         "cells": cells,
-        "notes": [
-            *{note for repeats in groups.values() for run in repeats for note in run["settings"].detectors.caveats()}
-        ],
+        "notes": [*notes][:_MOST_NOTES],
     }
+
+
+def _notes(run: dict[str, Any]) -> list[str]:
+    """What qualifies the run's figures. Its federations' times and counts stay in its own report."""
+    federations, hows = run["federation"], [result["calibration"] for result in run["detectors"].values()]
+    notes = [f"Thresholds come from {how}." for how in hows if not how.startswith((BY_BUDGET, FIXED_RULE))]
+    if run["settings"].replays:
+        notes.append("Every seed replays the same recording, so no interval says how another one would turn out.")
+    notes += [line for name, report in federations.items() for line in caveats(name, report)]
+    return notes + [note for note in run["notes"] if note.partition(": ")[0] not in federations]
 
 
 def interval(values: np.ndarray, seeds: np.ndarray) -> list[float] | None:
@@ -84,6 +96,8 @@ def _compare(repeats: list[dict[str, Any]]) -> dict[str, Any]:
     seeds = np.array([(run["settings"].seed, run["settings"].detectors.training.seed) for run in timed]).reshape(-1, 2)
     times = {name: np.array([run["detectors"][name]["time_to_detect_s"] for run in timed]) for name in names}
     reused = len(repeats) / len({run["settings"].seed for run in repeats})  # times that each hour was scored
+    if repeats[0]["settings"].replays:  # another seed brings no new hours, and new attacks only if they are generated
+        reused, seeds[:, 0] = len(repeats), seeds[:, 0] * bool(repeats[0]["settings"].attacks)
 
     detectors: dict[str, dict[str, Any]] = {}
     for name in names:

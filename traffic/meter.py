@@ -76,6 +76,14 @@ class Meter:
         _reindex(self._table, self._count, self._index)
         return records
 
+    def forget(self, nodes: np.ndarray) -> None:
+        """Drop those nodes' open flows, as if their meters had just started."""
+        flows = self._table[: self._count]
+        flows = flows[~np.isin(flows["node"], nodes)]
+        self._count = len(flows)
+        self._table[: self._count] = flows
+        _reindex(self._table, self._count, self._index)
+
     def _reserve(self, flows: int) -> None:
         if flows > len(self._table):
             table = np.zeros(1 << flows.bit_length(), RECORD)

@@ -20,7 +20,6 @@ _KINDS = {SHARE, WANT, ALERT, NEWS, CROSS, ALERT + ACK, NEWS + ACK, CROSS + ACK}
 _OVERHEAD = 20 + 8 + _HEADER.size + _TAG  # with the IP and UDP headers
 _SERIALS_PER_WINDOW = 2048  # so that a restarted agent carries on above its old serials
 MOST_FLOATS = (1500 - _OVERHEAD) // 4
-REJECTIONS = ("truncated", "forged", "replayed", "malformed", "not_finite")
 
 
 class Datagram(NamedTuple):

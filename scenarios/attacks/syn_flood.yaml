@@ -1,4 +1,4 @@
-# Handshakes that are never finished, barely more often than honest ones fail.
+# Handshakes that are never finished, about three times as often as honest ones fail.
 extends: shop.yaml
 
 attacks:

@@ -1,4 +1,4 @@
-# Does collaboration catch the thin attack of behind-nat.yaml sooner? Every detector, on 102 attacks for each
+# Does collaboration catch the thin attack of behind-nat.yaml sooner? Eleven detectors, on 102 attacks for each
 # of three training seeds. Run it with --engine simulate.
 extends: ../behind-nat.yaml
 duration: 204m

@@ -17,7 +17,7 @@ from detector.settings import Choice
 from notation import RunError
 from testbed import cache
 from testbed.federation.engines import in_process, over_links
-from testbed.federation.notes import run_notes, sweep_notes
+from testbed.federation.notes import run_notes
 from testbed.federation.parties import Parties, Report, Shards, Trained, find_parties
 from testbed.measures import decisions, roc_auc
 from testbed.scenario import Engine
@@ -26,8 +26,6 @@ from testbed.site import Site
 if TYPE_CHECKING:
     from testbed.lessons import Lessons
 
-__all__ = ["Federations", "sweep_notes"]
-_CODE = ("detector/federated/*.py", "testbed/federation/*.py")
 _Run = Callable[[Parties, Shards], Trained]
 
 
@@ -59,7 +57,9 @@ class Federations:
             return weights, _account(choice.label, parties, weights, report)
 
         def on_windows() -> Trained:
-            return _on_windows(parties, lessons.episodes(placed), run)
+            # A recording repeats from episode to episode, and epsilon covers a window only if it is there once.
+            once = options.privacy and lessons.site.playlist
+            return _on_windows(parties, lessons.episodes(placed)[: 1 if once else None], run)
 
         if options.data:
             weights, report = _on_partition(parties, run)
@@ -67,11 +67,11 @@ class Federations:
             weights, report = on_windows()
         else:
             shaping = options.model_dump(mode="json", exclude_unset=True), parties.clients, lessons.key
-            weights, report = cache.remember(cache.digest(cache.code(*_CODE), shaping), on_windows)
+            weights, report = cache.remember(cache.digest(shaping), on_windows)
         self.reports[choice.label] = report
         if options.data:
             return None
-        key = cache.digest(cache.code(*_CODE), options.layers, report["weights_sha256"])
+        key = cache.digest(cache.code(), options.layers, report["weights_sha256"])
         return pickle.dumps(Federated(options, weights)), key
 
     @property

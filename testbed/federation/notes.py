@@ -1,16 +1,13 @@
 """What the results say of a federation, in words."""
 
-import json
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
 
 from detector.federated.settings import ROBUST
 from testbed.federation.parties import Report
 
 
 def run_notes(name: str, report: Report) -> list[str]:
-    return [*_lines(name, report), *_caveats(name, report)]
+    return [*_lines(name, report), *caveats(name, report)]
 
 
 def _lines(name: str, report: Report) -> list[str]:
@@ -39,20 +36,13 @@ def _lines(name: str, report: Report) -> list[str]:
                 f"on {part['test']}, ROC-AUC {part['roc_auc']:.3f} (source TTL alone: {part['source_ttl_roc_auc']:.3f})"
                 f", TPR {part['tpr']:.3f} at FPR {part['fpr']:.3f}"
             )
-        caveats = " These are not the whole published files." * part["sample"]
-        caveats += " The two were given the other way round." * part["swapped"]
-        lines.append(f"{name}: {result}.{caveats}")
+        doubts = " These are not the whole published files." * part["sample"]
+        doubts += " The two were given the other way round." * part["swapped"]
+        lines.append(f"{name}: {result}.{doubts}")
     return lines
 
 
-def sweep_notes(cells: Sequence[Path]) -> list[str]:
-    """Each distinct suspicion and guarantee among those runs' folders."""
-    runs = [json.loads(file.read_bytes()) for cell in cells if (file := cell / "metrics.json").exists()]
-    reports = [pair for run in runs for pair in run.get("federation", {}).items()]
-    return [*dict.fromkeys(line for pair in reports for line in _caveats(*pair))]
-
-
-def _caveats(name: str, report: Report) -> list[str]:
+def caveats(name: str, report: Report) -> list[str]:
     lines = []
     rule, robust = report["aggregator"], report["aggregator"] in ROBUST
     if suspects := report["rounds"][-1]["suspects"]:

@@ -51,7 +51,7 @@ class Mind:
                 among = np.flatnonzero(site.placement[model.name][members])
                 names, own = [site.names[members[p]] for p in among], np.flatnonzero(among == agent - members.start)
                 self._parts.append((number, detector, detector.start([site.names[agent]]), columns, among, names, own))
-        self._detectors, self._width = len(detectors), column
+        self.scores, self._width = np.full(len(detectors), np.nan, np.float32), column
 
     def share(self, window: np.ndarray) -> np.ndarray:
         message = np.zeros(self._width, np.float32)
@@ -59,13 +59,16 @@ class Mind:
             message[columns] = detector.share(window[None], state)[0, 0]
         return message
 
-    def score(self, window: np.ndarray, messages: np.ndarray, heard: np.ndarray) -> tuple[np.ndarray, float]:
-        """The scores, and the CPU seconds that went into graph encoders."""
-        scores = np.full(self._detectors, np.nan, np.float32)
+    def score(self, window: np.ndarray, messages: np.ndarray, heard: np.ndarray, sharing: bool) -> None:
+        """Fills in `scores` for the detectors that share, or for those that do not."""
         for number, detector, state, columns, among, names, own in self._parts:
-            peers = Peers(names, own, messages[among, None, columns], heard[None, None, among])
-            scores[number] = detector.score(window[None], peers, state)[0, 0]
-        return scores, sum(detector.graph_s for _, detector, *_ in self._parts)
+            if bool(detector.width) == sharing:
+                peers = Peers(names, own, messages[among, None, columns], heard[None, None, among])
+                self.scores[number] = detector.score(window[None], peers, state)[0, 0]
+
+    @property
+    def graph_s(self) -> float:
+        return sum(detector.graph_s for _, detector, *_ in self._parts)
 
     def advise(self, verdicts: np.ndarray) -> None:
         for number, detector, state, *_ in self._parts:
@@ -95,7 +98,7 @@ class Agent:
         self._arithmetic = _ARITHMETIC * all(choice.entry for choice in site.scenario.detectors.run)
         self._verdicts = verdicts[:, agent]
         self._lies = pickle.loads(job.lies.read().data) if site.liars[agent] else None
-        self._clock = Clock(0, 1.0)
+        self._clock, self._began = Clock(0, 1.0), math.inf  # what comes before its first window is left out
         self._drain(0.0)
         rehearse(job, detectors, agent)  # pays for the first touch of each page before the clock starts
         self._mind = Mind(job, detectors, agent)
@@ -103,7 +106,8 @@ class Agent:
     def run(self, clock: Clock, first_window: int) -> None:
         self._clock, self._next_drain, self._opened = clock, 0.0, 0.0
         site, ringing = self._site, np.zeros(len(self._thresholds), bool)
-        self._metered_until, turn = first_window * site.window, site.turns[site.circle[self._me]]
+        self._metered_until = self._began = first_window * site.window
+        turn, itself = site.turns[site.circle[self._me]], np.array(self._members) == self._me
         self._prioritise(min(self._arithmetic, _WAITING))
         try:
             for window in range(first_window, site.windows):
@@ -117,7 +121,9 @@ class Agent:
                 seen = self._lies.told(features, (self._me, window)) if self._lies else features
                 self._messages[window][self._me - self._members.start] = self._mind.share(seen)
                 self._messages.pop(window - 1, None)
-                features_s = time.thread_time() - began
+                features_s, began = time.thread_time() - began, time.thread_time()
+                self._mind.score(seen, self._messages[window], itself, sharing=False)
+                alone, alone_s = clock.now(), time.thread_time() - began
 
                 self._prioritise(_GOSSIP)
                 self._serve(end + turn + START_S)
@@ -128,16 +134,17 @@ class Agent:
 
                 began, heard = time.thread_time(), self._exchange.held[window]
                 among = np.array([heard >> place & 1 for place in range(len(self._members))], bool)
-                scores, graph_s = self._mind.score(seen, self._messages[window], among)
-                if not site.counted[self._me, window]:
-                    scores[:] = np.nan
-                decided, policy_s = clock.now(), time.thread_time() - began - graph_s
+                self._mind.score(seen, self._messages[window], among, sharing=True)
+                scores = np.where(site.counted[self._me, window], self._mind.scores, np.nan)
+                decided, graph_s = clock.now(), self._mind.graph_s
+                costs = features_s, graph_s, alone_s + time.thread_time() - began - graph_s
                 if ((scores > self._thresholds) & ~ringing).any():
                     self._send(self._alerts.alert(window, decided))
                 self._prioritise(min(self._arithmetic, _WAITING))
                 ringing = scores > self._thresholds
-                row = (self._me, window, decided, to_mask(heard), features[0], scores, features_s, graph_s, policy_s)
-                self._job.logs.decisions.append([row])
+                self._job.logs.decisions.append(
+                    [(self._me, window, decided, alone, to_mask(heard), features[0], scores, *costs)]
+                )
                 if due := judged(site, window + 1):
                     self._prioritise(0)  # training must not hold up the peers that have yet to decide
                     self._mind.advise(self._verdicts[:, due])
@@ -209,7 +216,7 @@ class Agent:
             logs.left.append(
                 [(self._me, *row) for row in packets[gossip & packets["outgoing"]][["seq", "time"]].tolist()]
             )
-        packets = np.concatenate([self._unmetered, packets[~gossip]], dtype=PACKET)
+        packets = np.concatenate([self._unmetered, packets[~gossip & (packets["time"] >= self._began)]], dtype=PACKET)
         # A packet that was stored after its window closed counts, here and in the recording, in the next.
         packets["time"] = np.maximum(packets["time"], self._metered_until)
         packets = packets.take(packets["time"].argsort(kind="stable"))
@@ -232,7 +239,9 @@ def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
     make_exchange(job.site, agent, 1).open(0, 0.0, 1.0)
     ends = wire.Wire(b"", 0, [0], 1)
     ends.unpack(ends.pack(0, SHARE, 0, 1, bytes(4)))
-    mind.score(features, np.tile(mind.share(features), (count, 1)), np.ones(count, bool))
+    messages = np.tile(mind.share(features), (count, 1))
+    for sharing in (False, True):
+        mind.score(features, messages, np.ones(count, bool), sharing)
 
 
 def _memory_mib() -> float:

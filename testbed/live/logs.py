@@ -53,7 +53,7 @@ class Logs:
         # The last three are real CPU seconds.
         self.decisions = Log(
             [
-                *[("agent", "i4"), ("window", "i4"), ("decided", "f8"), ("heard", _MASK)],
+                *[("agent", "i4"), ("window", "i4"), ("decided", "f8"), ("alone", "f8"), ("heard", _MASK)],
                 *[("features", "f4", len(FEATURES)), ("scores", "f4", (detectors,))],
                 *[("features_s", "f4"), ("graph_s", "f4"), ("policy_s", "f4")],
             ]

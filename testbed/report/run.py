@@ -33,8 +33,8 @@ def run_page(stored: StoredRun) -> Page:
         .agg(flows=pl.len(), attack=(pl.col("attack") > 0).sum())
         .collect()
     )
-    _, _, decided, truth = stored.grids(settings.window)
-    detectors = _read_scores(stored, hosts, truth)
+    _, _, decided, alone, truth = stored.grids(settings.window)
+    detectors = _read_scores(stored, hosts, truth, decided, alone)
 
     badges = [
         f"{metrics['engine']}d",
@@ -50,7 +50,7 @@ def run_page(stored: StoredRun) -> Page:
     _add_results(page, metrics["detectors"])
     _add_timelines(page, truth, detectors, hosts)
     _add_shares(page, nodes, flows)
-    _add_trade_off(page, truth, decided, detectors, settings.false_alerts * 3600)
+    _add_trade_off(page, truth, detectors, settings.false_alerts * 3600)
     _add_gossip(page, metrics)
     page.section("Run health", *closing.health_lines(metrics))
     page.table("faults", "Faults, and what was recorded during each", metrics["faults"], folded=False)
@@ -79,13 +79,16 @@ def _read_nodes(stored: StoredRun, topology: Topology) -> pl.DataFrame:
     return nodes.with_columns(serves=pl.Series(map(serves.get, range(len(nodes))), dtype=pl.String))
 
 
-def _read_scores(stored: StoredRun, hosts: list[str], truth: Truth) -> list[Scored]:
+def _read_scores(
+    stored: StoredRun, hosts: list[str], truth: Truth, decided: np.ndarray, alone: np.ndarray
+) -> list[Scored]:
     table, detectors = stored.table("scores"), []
     for name, result in stored.metrics["detectors"].items():
         own, placed = table.filter(detector=name)["score"].to_numpy(), np.isin(hosts, list(result["per_host"]))
         scores = np.full(truth.label.shape, np.nan, own.dtype)
         scores[placed] = own.reshape(placed.sum(), -1)
-        detectors.append(Scored(name, result["threshold"], scores, placed))
+        times = alone if result.get("floats_shared") == 0 else decided  # formats 1 and 2 do not say
+        detectors.append(Scored(name, result["threshold"], scores, times, placed))
     return detectors
 
 
@@ -148,20 +151,19 @@ def _add_shares(page: Page, nodes: pl.DataFrame, flows: pl.DataFrame) -> None:
         page.table("shares", "Flows by host", rows)
 
 
-def _add_trade_off(page: Page, truth: Truth, decided: np.ndarray, detectors: list[Scored], budget: float) -> None:
+def _add_trade_off(page: Page, truth: Truth, detectors: list[Scored], budget: float) -> None:
     page.section("Time to detect against false alerts")
-    quiet, rows = truth.quiet(), []
-    if not truth.attacks or not quiet.any():
+    watched, rows = [scoring.watched(detector.scores, truth) for detector in detectors], []
+    if not truth.attacks or not all(map(np.any, watched)):
         page.say(f"Not drawn: this run has no {'time free of attacks' if truth.attacks else 'labelled attack'}.")
         return
-    hours = float(quiet.sum() * truth.window / 3600)
-    for detector in detectors:
-        peaks = np.fmax.reduce(detector.scores)
+    for detector, quiet in zip(detectors, watched, strict=True):
+        peaks, hours = np.fmax.reduce(detector.scores), float(quiet.sum() * truth.window / 3600)
         # False alerts change only where the threshold passes an attack-free window's highest score.
-        levels = np.unique(peaks[quiet & np.isfinite(peaks)])[::-1]
+        levels = np.unique(peaks[quiet])[::-1]
         ranks = np.geomspace(1, len(levels), _THRESHOLDS).round().astype(int) - 1 if len(levels) else []
         for threshold in sorted({*levels[ranks].tolist(), detector.threshold}, reverse=True):
-            caught, seconds = zip(*scoring.delays(detector.scores > threshold, decided, truth), strict=True)
+            caught, seconds = zip(*scoring.delays(detector.scores > threshold, detector.decided, truth), strict=True)
             incidents = scoring.count_incidents(np.flatnonzero((peaks > threshold) & quiet), truth.window)
             rows.append(
                 {"detector": detector.name, "threshold": threshold, "used": threshold == detector.threshold}

@@ -31,6 +31,7 @@ class Scored:
     name: str
     threshold: float
     scores: np.ndarray  # (agents, windows), NaN where it did not decide
+    decided: np.ndarray  # (agents, windows) when
     placed: np.ndarray  # by agent: it runs there
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from detector.federated.preprocessing import Floats, categories, magnitudes
 from notation import InputError
-from testbed.recording import sha256
+from testbed.folder import sha256
 from traffic.readers.unsw import PARTITION_FIX, partition_columns
 
 SHA256 = {

@@ -117,11 +117,25 @@ def test_faults_happen_alike_on_both_engines_and_heal(testbed):
     assert heard.filter(host="web1")["heard"][:4].to_list() == [63, 1, 1, 63]  # a cut link stops peer data
     assert heard.filter(host="web4")["heard"].to_list() == [63, 62, 62, 63, 57, 57, 57, 63, 60, 60, 63, 31, 31, 63, 63]
     assert live.table("windows")["heard"].equals(model.table("windows")["heard"])
+    for feature in ("packets_in", "unfinished"):  # a restarted detector begins afresh, with its first whole window
+        own, modelled = (run.table("windows").filter(host="web2", window=7)[feature].item() for run in (live, model))
+        assert own == pytest.approx(modelled, abs=2)
     assert set(live.table("packets")["proto"]) == {6, 17}  # no kernel's complaint reaches a detector's features
     for run in (live, model):
         assert run.metrics["valid"]
         assert [fault["undecided_windows"] for fault in run.metrics["faults"]] == [0, 4, 0, 1]
         assert max(fault["recovered_after_s"] for fault in run.metrics["faults"]) <= 2
+
+
+@pytest.mark.parametrize("engine", ["emulate", "simulate"])
+def test_a_detector_that_shares_nothing_does_not_wait_for_a_dead_peer(testbed, engine):
+    run = testbed.run(engine=engine, faults="[{at: 0s, stop_detector: web6}]", detectors__run="[cusum, cusum_pooled]")
+    windows, results = run.table("windows").filter(host="web1"), run.metrics["detectors"]
+    assert (windows["decided_s"] - windows["window"]).min() >= 1.4  # the deadline
+    alone, pooled = (results[name]["per_attack"][0] for name in ("cusum", "cusum_pooled"))
+    assert alone["caught"] and pooled["caught"]
+    assert (alone["start_s"] + alone["time_to_detect_s"] + 0.01) % 1 < 0.4
+    assert (pooled["start_s"] + pooled["time_to_detect_s"] + 0.01) % 1 > 0.4
 
 
 def test_recorded_flows_of_any_protocol_and_port_cross_nat_and_balancer(testbed, tmp_path):

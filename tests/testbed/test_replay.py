@@ -1,4 +1,5 @@
 import hashlib
+import json
 import struct
 from pathlib import Path
 
@@ -228,3 +229,22 @@ def test_flows_of_a_log_that_counts_minutes_do_not_pile_up_on_the_minute(log):
     playlist = open_site(document(log([{"start": 60 * (n // 100), "sport": 2000 + n} for n in range(400)]))).playlist
     assert np.bincount((playlist.flows["start"] // 3).astype(int)).max() < 20
     assert "whole minutes" in " ".join(playlist.notes)
+
+
+def test_seeds_of_one_recording_are_not_taken_for_new_evidence(log):
+    rows = steady(300) + [{"start": start + 0.5, "sport": 9, "label": "scan"} for start in (20, 200, 245)]
+    path, sweep = log(rows), "sweep={seed: [1, 2, 3]}"
+    metrics = run(path, sweep)
+    result = metrics["groups"][0]["detectors"]["cusum"]
+    once = json.loads((path.parent / "run/cells/0001/metrics.json").read_text())["detectors"]["cusum"]
+    assert result["time_to_detect_s"] and result["time_to_detect_interval"] is None
+    assert result["false_alerts_interval"][1] > 3.6 / once["attack_free_hours"]
+    assert "not the budget" in metrics["notes"][0] and "same recording" in metrics["notes"][1]
+    with pytest.raises(InputError, match="before a change"):
+        run(log(rows[1:]), sweep)
+
+
+def test_a_private_federation_holds_each_recorded_window_once(log):
+    detector = "detectors.run=[{use: federated, rounds: 1, hosts: web, privacy: {mechanism: laplace}}]"
+    metrics = run(log(steady()), *THROUGH_THE_SHOP, detector, scenario="dos")
+    assert set(metrics["federation"]["federated"]["records"].values()) == {19}  # three quarters of half of 50

@@ -59,6 +59,12 @@ def test_a_dead_detector_misses_and_what_is_undefined_is_null():
     assert result["roc_auc"] < 0.5
 
 
+def test_time_in_which_no_detector_ran_is_not_counted_as_free_of_false_alerts():
+    result = measured(np.s_[:, :], dead=[np.s_[:, 50:]])
+    assert result["attack_free_hours"] == pytest.approx(30 * 3 / 3600)
+    assert result["false_alerts_per_hour"] == pytest.approx(120)
+
+
 def test_the_interval_is_the_exact_poisson_one():
     assert scoring.rate_interval(5, 10) == pytest.approx([0.16235, 1.16683], abs=1e-5)
     assert scoring.rate_interval(0, 1) == pytest.approx([0, 3.6889], abs=1e-4)
@@ -91,11 +97,11 @@ def test_the_first_targeted_host_to_decide_sets_the_time_to_detect():
 
 
 def test_misses_count_in_the_mean_and_never_cost_less_than_a_catch():
-    scores, decided = np.zeros((1, 10)), np.arange(1, 11)[None] * 3.0
+    scores, decided = np.zeros((1, 10)), np.arange(1, 11)[None] * 3.0 + 0.5
     scores[0, 1] = 1
     truth = Truth(3, np.zeros((1, 10), np.int8), [Span("caught", 5, 9, [0]), Span("brief", 21, 21.5, [0])])
     result = scoring.measure(scores, 0.5, decided, truth, ["x"], np.ones(1, bool))
-    assert (result["caught"], result["time_to_detect_s"]) == (1, (1 + 3) / 2)
+    assert (result["caught"], result["time_to_detect_s"]) == (1, (1.5 + 3.5) / 2)
 
 
 def test_pooled_figures_leave_out_unlabelled_windows_and_hosts_without_the_detector():

@@ -54,6 +54,25 @@ def test_the_runs_own_seed_length_and_faults_do_not_reach_training(make_site):
     )
 
 
+def test_the_order_of_attacks_is_part_of_what_is_cached(make_site):
+    scan = "attacks.scan={kind: port_scan, from: bot, to: store, rate: 1/s}"
+    flood = "attacks.flood={kind: syn_flood, from: bot, to: store, rate: 1/s}"
+    sites = (make_site("attacks=null", *both) for both in ((scan, flood), (flood, scan), (scan, flood)))
+    one, other, again = (Lessons(site, TRAIN, print).key for site in sites)
+    assert one == again != other
+
+
+def test_a_restarted_detector_knows_none_of_the_flows_that_were_open(make_site):
+    def unfinished(*settings):
+        site = make_site("traffic.browsing.abandon=100%", *settings)
+        windows = np.array([seen.windows for seen in observe(site, plan_run(site), Dice(0, 1))])
+        return windows[5, :6, FEATURES.index("unfinished")], windows[5, :6, FEATURES.index("flows_in")]
+
+    always, active = unfinished()
+    restarted, _ = unfinished("faults=[{at: 3s, for: 2s, stop_detector: web1}]")
+    assert restarted[0] <= active[0] + 2 < always[0] and np.array_equal(restarted[1:], always[1:])
+
+
 def test_an_attack_leaves_the_benign_flows_as_they_were(make_site):
     with_attack, without = (plan_run(make_site(*settings)).flows for settings in ([], ["attacks.flood=null"]))
     columns = ["start", "client", "bytes_back", "seed"]

@@ -10,7 +10,7 @@ import polars as pl
 
 from detector.interface import Episode
 from notation import InputError
-from testbed import recording
+from testbed import folder
 from traffic.readers.unsw import raw_columns
 
 SHA256 = {
@@ -54,7 +54,7 @@ def read(paths: Sequence[Path]) -> tuple[pl.DataFrame, list[dict[str, Any]]]:
     parts, files = [], list[dict[str, Any]]()
     for path in paths:  # one at a time, since all 49 columns of them all would take gigabytes
         part = raw_columns([path]).select("dstip", "dsport", "proto", "ltime", "label", *_AMOUNTS)
-        sha256 = recording.sha256(path)
+        sha256 = folder.sha256(path)
         if twin := next((file["file"] for file in files if file["sha256"] == sha256), None):
             raise InputError(f"{path}: the same bytes as {twin}; give each file once")
         if part.select(pl.any_horizontal(pl.col(_AMOUNTS) < 0).any()).item():
