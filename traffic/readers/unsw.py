@@ -43,8 +43,9 @@ def partition_columns(path: Path, amounts: Sequence[str], words: Sequence[str]) 
         cells.check("label", ~np.isin(numbers["label"], (0, 1)), f"not 0 or 1; {PARTITION_FIX}")
         for name in amounts:
             cells.check(name, numbers[name] < 0, f"not a number of 0 or more; {PARTITION_FIX}")
-        text = {name: cells.text(name).fill_null("").str.strip_chars().str.to_lowercase() for name in words}
-        parts.append(pl.DataFrame(numbers | text, nan_to_null=True))
+        text = pl.DataFrame({name: cells.text(name) for name in words}).fill_null("")
+        text = text.select(pl.all().str.normalize("NFKC").str.strip_chars().str.to_lowercase())
+        parts.append(pl.DataFrame(numbers, nan_to_null=True).hstack(text))
     if not sum(map(len, parts)):
         raise InputError(f"{path}: there are no records; {PARTITION_FIX}")
     return pl.concat(parts)
