@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-# A link's settings, then the size in bytes and the number each second of the frames that are offered to it.
+# A link's settings, then the size in bytes and the number each second of the frames that are offered to it;
+# and for how many seconds, if not 2.
 LINKS = [
     ({"delay": "10ms"}, 200, 200),
     ({"delay": "10ms", "jitter": "4ms"}, 200, 100),
@@ -23,7 +24,7 @@ LINKS = [
     ({"delay": "10ms", "rate": "1Mbit"}, 1400, 50),
     ({"delay": "10ms", "rate": "1Mbit"}, 1400, 180),
     ({"delay": "10ms", "rate": "200kbit"}, 64, 800),
-    ({"delay": "10ms", "rate": "200kbit", "loss": "20%"}, 64, 800),
+    ({"delay": "10ms", "rate": "200kbit", "loss": "20%"}, 64, 800, 4),  # so that p10 lies past the queue's filling
 ]
 FAULTS = [
     {"at": "1.7s", "for": "2s", "link": "web1", "down": True},

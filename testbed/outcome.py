@@ -33,7 +33,7 @@ class Outcome:
     windows: np.ndarray  # (agents, windows, features); NaN where no detector ran
     heard: np.ndarray  # (agents, windows) masks of whose messages each had when it decided
     decided: np.ndarray  # (agents, windows) when; NaN if it did not
-    alone: np.ndarray  # the same for the detectors that share nothing, and so do not wait for gossip
+    alone: np.ndarray  # the same for the detectors that share nothing, less the wait for gossip
     scores: dict[str, np.ndarray]  # by detector: (agents, windows)
     datagrams: np.ndarray
     packets: dict[str, Any]

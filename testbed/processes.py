@@ -1,6 +1,5 @@
 """Starting another Python that runs this same code."""
 
-import atexit
 import gc
 import os
 import pickle
@@ -23,7 +22,6 @@ def python_environment() -> dict[str, str]:
 def collect_seldom() -> None:
     """Torch and its like leave a million objects, which the collector would go through again and again."""
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def has_spare_core() -> bool:

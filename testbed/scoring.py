@@ -39,7 +39,9 @@ def rate_interval(count: float, hours: float) -> list[float] | None:
     return [float(gammaincinv(count, 0.025)) / hours if count else 0.0, float(gammaincinv(count + 1, 0.975)) / hours]
 
 
-def delays(alerts: np.ndarray, decided: np.ndarray | None, truth: Truth) -> list[tuple[bool, float]]:
+def delays(
+    alerts: np.ndarray, decided: np.ndarray | None, truth: Truth, deadline: float = 0.0
+) -> list[tuple[bool, float]]:
     """(caught, seconds) for each attack. Only an alert that starts ringing catches one."""
     results = []
     for attack in truth.attacks:
@@ -51,10 +53,7 @@ def delays(alerts: np.ndarray, decided: np.ndarray | None, truth: Truth) -> list
             times = (columns + 1) * truth.window if decided is None else decided[np.array(attack.agents)[rows], columns]
             results.append((True, float(times.min() - attack.start)))
         else:  # a miss costs the attack's length, and no less than a catch in its first window would have
-            soonest = (during.start + 1) * truth.window
-            if decided is not None:
-                soonest = np.nanmax(decided[attack.agents, during.start], initial=soonest)
-            results.append((False, float(max(attack.end, soonest) - attack.start)))
+            results.append((False, float(max(attack.end, (during.start + 1) * truth.window + deadline) - attack.start)))
     return results
 
 
@@ -124,13 +123,15 @@ def measure_all(
     alone: np.ndarray,
     truth: Truth,
 ) -> dict[str, Any]:
-    """A detector that shares nothing decides at the times in `alone`, without waiting for gossip."""
+    """A detector that shares nothing is timed by `alone`, which leaves out the wait for gossip."""
     results, counted = {}, site.counted[:, : decided.shape[1]]
-    truth = truth.since(site.scenario.warm_up)
+    truth, deadline = truth.since(site.scenario.warm_up), site.scenario.gossip.deadline
     for model in models:
         own, placed = scores[model.name], site.placement[model.name]
         results[model.name] = (
-            measure(own, model.threshold, decided if model.width else alone, truth, site.names, placed, counted)
+            measure(
+                own, model.threshold, decided if model.width else alone, truth, site.names, placed, counted, deadline
+            )
             | {"calibration": model.calibration, "floats_shared": model.width}
             | _of_peers(opinions.get(model.name, {}))
             | _of_newcomers(site, own, truth, placed[:, None] & counted)
@@ -178,10 +179,11 @@ def measure(
     names: Sequence[str],
     placed: np.ndarray,
     counted: np.ndarray | bool = True,
+    deadline: float = 0.0,
 ) -> dict[str, Any]:
     """One detector's entry in metrics.json. `placed` marks the agents that run it, `counted` their windows."""
     alerts, quiet = scores > threshold, watched(scores, truth)
-    caught = delays(alerts, decided, truth)
+    caught = delays(alerts, decided, truth, deadline)
     incidents = count_incidents(np.flatnonzero(alerts.any(axis=0) & quiet), truth.window)
     hours = float(quiet.sum() * truth.window / 3600)
     known, attacked = (truth.label >= 0) & placed[:, None] & counted, truth.label > 0

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from detector.gossip.exchange import START_S
 from testbed.decisions import score_recording
 from testbed.lies import Lies
 from testbed.models import Model, Progress
@@ -41,7 +42,7 @@ def simulate(
     for window in np.flatnonzero(rising.any(axis=0)).tolist():
         post.courier.meet(congestion[window])
         post.spread_alerts(window, running[:, window], np.flatnonzero(rising[:, window]), decided[:, window])
-    turns = np.array(site.turns)[site.circle, None]
+    turns = np.array(site.turns)[site.circle, None] + START_S
     alone = np.where(running, (np.arange(site.windows) + 1) * site.window + turns, np.nan)
     packets = {"planned": sent, "sent": sent, "captured": captured, "expected": captured, "capture_drops": 0}
     return Outcome("simulate", features, heard, decided, alone, scores, np.concatenate(post.log), packets, opinions)

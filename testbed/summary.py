@@ -24,6 +24,7 @@ SEEDS = ("seed", "detectors.training.seed")  # cells that differ only in these a
 # Constantinescu (2025), by agents: gossip time from its formula, and measured DGI time per step.
 PUBLISHED_MS = {25: (2, 185), 50: (3, 233), 125: (6, 308)}
 _MOST_NOTES = 40
+_LEAST_GAIN = 0.02  # or the milliseconds of gossip would part two detectors that alert in the same window
 
 
 def summarise(
@@ -134,7 +135,8 @@ def _compare(repeats: list[dict[str, Any]]) -> dict[str, Any]:
     for name, entry in detectors.items():
         # Speed that was bought with false alerts beyond the budget proves nothing.
         low, high = entry["sooner_interval"] or (0, math.inf)
-        better, worse = low > 1 and not over_budget(name), high < 1 and not over_budget(baseline)
+        clear = abs(math.log(entry["sooner"] or 1)) > _LEAST_GAIN
+        better, worse = clear and low > 1 and not over_budget(name), clear and high < 1 and not over_budget(baseline)
         entry["verdict"] = (
             "baseline" if name == baseline else "better" if better else "worse" if worse else "inconclusive"
         )

@@ -90,18 +90,17 @@ def _relay(poll: int, taps: np.ndarray, links: np.ndarray, tallies: np.ndarray, 
     busy = np.zeros(len(taps))
     behind = np.zeros(len(taps))  # since when a tap has had frames left unread
     ready, clock = np.zeros((len(taps), stride), np.int32), np.zeros(2, np.int64)
-    waiting = np.array([poll, 1], np.int32)  # struct pollfd for POLLIN, little-endian
+    waiting, one = np.array([poll, 1], np.int32), np.array([0, 1], np.int32)  # struct pollfd for POLLIN, little-endian
     held: list = [(0.0, 0, 0, 0, 0.0) for _ in range(0)]  # due, slot, size, tap, time lost before it was read
     while poll >= 0:
         for event in range(_epoll_wait(poll, ready.ctypes.data, len(taps), 0)):
             direction = direction_of[ready[event, stride - 2]]
             since = behind[direction] or _now(clock)
-            behind[direction] = since
+            behind[direction] = 0.0
             for _ in range(_BURST):
                 slot = free[-1]
                 size = _read(taps[direction], frames[slot].ctypes.data, _SLOT_BYTES)
                 if size <= 0:
-                    behind[direction] = 0.0
                     break
                 now = _now(clock)
                 due = cross(links[direction >> 1], busy[direction], now, size, np.random.random(), np.random.random())
@@ -114,6 +113,10 @@ def _relay(poll: int, taps: np.ndarray, links: np.ndarray, tallies: np.ndarray, 
                 else:
                     busy[direction] = due
                     heapq.heappush(held, (due, free.pop(), size, np.int64(taps[direction ^ 1]), now - since))
+            else:
+                one[0], clock[0], clock[1] = taps[direction], 0, 0
+                if _ppoll(one.ctypes.data, 1, clock.ctypes.data, 0) > 0:  # the burst may have been all that there was
+                    behind[direction] = since
         now = _now(clock)
         for _ in range(_BURST * 8):
             if len(held) == 0 or held[0][0] > now:

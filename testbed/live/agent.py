@@ -107,7 +107,7 @@ class Agent:
         self._clock, self._next_drain, self._opened = clock, 0.0, 0.0
         site, ringing = self._site, np.zeros(len(self._thresholds), bool)
         self._metered_until = self._began = first_window * site.window
-        turn, itself = site.turns[site.circle[self._me]], np.array(self._members) == self._me
+        turn = site.turns[site.circle[self._me]]
         self._prioritise(min(self._arithmetic, _WAITING))
         try:
             for window in range(first_window, site.windows):
@@ -121,9 +121,7 @@ class Agent:
                 seen = self._lies.told(features, (self._me, window)) if self._lies else features
                 self._messages[window][self._me - self._members.start] = self._mind.share(seen)
                 self._messages.pop(window - 1, None)
-                features_s, began = time.thread_time() - began, time.thread_time()
-                self._mind.score(seen, self._messages[window], itself, sharing=False)
-                alone, alone_s = clock.now(), time.thread_time() - began
+                features_s = time.thread_time() - began
 
                 self._prioritise(_GOSSIP)
                 self._serve(end + turn + START_S)
@@ -134,10 +132,14 @@ class Agent:
 
                 began, heard = time.thread_time(), self._exchange.held[window]
                 among = np.array([heard >> place & 1 for place in range(len(self._members))], bool)
+                # Those that share nothing come after the gossip, which they would hold up, and are not charged for it.
+                waited = clock.now() - self._opened
+                self._mind.score(seen, self._messages[window], among, sharing=False)
+                alone = clock.now() - waited
                 self._mind.score(seen, self._messages[window], among, sharing=True)
                 scores = np.where(site.counted[self._me, window], self._mind.scores, np.nan)
                 decided, graph_s = clock.now(), self._mind.graph_s
-                costs = features_s, graph_s, alone_s + time.thread_time() - began - graph_s
+                costs = features_s, graph_s, time.thread_time() - began - graph_s
                 if ((scores > self._thresholds) & ~ringing).any():
                     self._send(self._alerts.alert(window, decided))
                 self._prioritise(min(self._arithmetic, _WAITING))

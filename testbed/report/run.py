@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import yaml
 
-from detector.settings import Detectors
+from detector.settings import Detectors, Gossip
 from notation import spoken
 from testbed import closing, scoring
 from testbed.recording import StoredRun
@@ -50,7 +50,7 @@ def run_page(stored: StoredRun) -> Page:
     _add_results(page, metrics["detectors"])
     _add_timelines(page, truth, detectors, hosts)
     _add_shares(page, nodes, flows)
-    _add_trade_off(page, truth, detectors, settings.false_alerts * 3600)
+    _add_trade_off(page, truth, detectors, settings.false_alerts * 3600, Gossip(**scenario["gossip"]).deadline)
     _add_gossip(page, metrics)
     page.section("Run health", *closing.health_lines(metrics))
     page.table("faults", "Faults, and what was recorded during each", metrics["faults"], folded=False)
@@ -151,7 +151,7 @@ def _add_shares(page: Page, nodes: pl.DataFrame, flows: pl.DataFrame) -> None:
         page.table("shares", "Flows by host", rows)
 
 
-def _add_trade_off(page: Page, truth: Truth, detectors: list[Scored], budget: float) -> None:
+def _add_trade_off(page: Page, truth: Truth, detectors: list[Scored], budget: float, deadline: float) -> None:
     page.section("Time to detect against false alerts")
     watched, rows = [scoring.watched(detector.scores, truth) for detector in detectors], []
     if not truth.attacks or not all(map(np.any, watched)):
@@ -163,7 +163,9 @@ def _add_trade_off(page: Page, truth: Truth, detectors: list[Scored], budget: fl
         levels = np.unique(peaks[quiet])[::-1]
         ranks = np.geomspace(1, len(levels), _THRESHOLDS).round().astype(int) - 1 if len(levels) else []
         for threshold in sorted({*levels[ranks].tolist(), detector.threshold}, reverse=True):
-            caught, seconds = zip(*scoring.delays(detector.scores > threshold, detector.decided, truth), strict=True)
+            caught, seconds = zip(
+                *scoring.delays(detector.scores > threshold, detector.decided, truth, deadline), strict=True
+            )
             incidents = scoring.count_incidents(np.flatnonzero((peaks > threshold) & quiet), truth.window)
             rows.append(
                 {"detector": detector.name, "threshold": threshold, "used": threshold == detector.threshold}

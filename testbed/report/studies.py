@@ -25,7 +25,7 @@ def sweep_page(folder: Path, metrics: Row) -> Page:
         page.figure("comparison", caption, charts.draw_comparison(drawn))
         page.say(
             "Against baseline: how many times sooner, paired by run. Brackets are 95% intervals. A verdict needs an "
-            "interval that excludes 1, and is withheld if the quicker detector's false alerts are over the budget."
+            "interval that excludes 1 and a gap of 2%, and is withheld if the quicker detector is over the budget."
         )
         for label, group in list(groups.items())[:MOST_ROWS]:
             caption, rows = f"{label}: {count(group['runs'], 'valid run')}", closing.study_rows(group)

@@ -100,8 +100,8 @@ def test_misses_count_in_the_mean_and_never_cost_less_than_a_catch():
     scores, decided = np.zeros((1, 10)), np.arange(1, 11)[None] * 3.0 + 0.5
     scores[0, 1] = 1
     truth = Truth(3, np.zeros((1, 10), np.int8), [Span("caught", 5, 9, [0]), Span("brief", 21, 21.5, [0])])
-    result = scoring.measure(scores, 0.5, decided, truth, ["x"], np.ones(1, bool))
-    assert (result["caught"], result["time_to_detect_s"]) == (1, (1.5 + 3.5) / 2)
+    result = scoring.measure(scores, 0.5, decided, truth, ["x"], np.ones(1, bool), deadline=1)
+    assert (result["caught"], result["time_to_detect_s"]) == (1, (1.5 + 4) / 2)
 
 
 def test_pooled_figures_leave_out_unlabelled_windows_and_hosts_without_the_detector():

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from scipy import stats
 
-from testbed.summary import interval
+from testbed.summary import _compare, interval
 
 
 def test_with_one_kind_of_seed_the_interval_is_students():
@@ -26,6 +26,18 @@ def test_the_interval_covers_the_truth_when_runs_share_traffic_and_models():
         for _ in range(1000)
     ]
     assert np.mean([low < 0 < high for low, high in (interval(values, seeds) for values in draws)]) > 0.93
+
+
+@pytest.mark.parametrize(("later", "verdict"), [(0.005, "inconclusive"), (0.1, "worse")])
+def test_milliseconds_of_gossip_do_not_part_two_detectors_that_alert_together(make_site, later, verdict):
+    def run(seed):
+        counts = {"attacks": 1, "caught": 1, "false_alerts": 0, "attack_free_hours": 1, "per_attack": []}
+        times = {"pooled": 2 + seed / 10 + later, "alone": 2 + seed / 10}
+        results = {name: counts | {"time_to_detect_s": seconds} for name, seconds in times.items()}
+        return {"settings": make_site(f"seed={seed}").scenario, "detectors": results}
+
+    result = _compare([*map(run, range(3))])["detectors"]["pooled"]
+    assert result["sooner_interval"][1] < 1 and result["verdict"] == verdict
 
 
 def test_a_killed_sweep_resumes_and_gives_paired_verdicts(testbed, small, tmp_path):
