@@ -135,7 +135,7 @@ def measure_links() -> None:
     from topology.settings import Topology
 
     seal.enter()
-    shapes = {f"h{number + 1}": settings for number, (settings, _, _) in enumerate(LINKS)}
+    shapes = {f"h{number + 1}": settings for number, (settings, *_) in enumerate(LINKS)}
     plan = make_plan(Topology(subnets={"lan": {"hosts": {"h": len(LINKS), "sink": 1}}}, links=shapes))
     network = Network(plan, slowdown=SLOWDOWN)
     compare("shaping", network.shaping, "netem")
