@@ -104,6 +104,8 @@ def supervise(job: Job) -> None:
             os.write(ready_out, b".")
             os.close(ready_out)
             os.read(go_in, 1)  # returns in every process at once, when the other end closes
+        if not origin[0]:  # the supervisor has died
+            raise _Stopped
         return Clock(int(origin[0]), slowdown)
 
     wires = {host: network.wire_socket(host) for host in range(site.plan.hosts)}
@@ -182,8 +184,10 @@ def supervise(job: Job) -> None:
 
 def _await_ready(pipe: int, count: int) -> None:
     """Each process writes one byte, and closes its end."""
+    waiting = select.poll()  # on a large network, the pipe's number is past what select can take
+    waiting.register(pipe)
     while count:
-        if not select.select([pipe], [], [], _PATIENCE_S)[0]:
+        if not waiting.poll(1000 * _PATIENCE_S):
             raise RunError(f"{count} processes were not ready after {_PATIENCE_S} s; is the machine overloaded?")
         if not (ready := os.read(pipe, count)):
             raise RunError("a process died while starting; is the machine out of memory?")

@@ -94,6 +94,11 @@ def test_backends_see_only_the_nat_address_and_their_share_of_flows(testbed, pol
         assert spread <= 1 if policy == "round_robin" else 1 < spread < 6 * shares.mean() ** 0.5
 
 
+def test_a_network_that_holds_over_1024_descriptors_runs(testbed):
+    run = testbed.run(engine="emulate", duration="2s", topology__subnets__idle="{hosts: {spare: 40}, copies: 9}")
+    assert run.metrics["packets"]["captured"] == run.metrics["packets"]["expected"] > 0
+
+
 def test_ten_more_milliseconds_on_each_link_add_twenty_to_a_hop(testbed):
     near, far = (
         testbed.run(engine="emulate", topology__links__default__delay=delay).metrics["gossip"]
