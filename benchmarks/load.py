@@ -25,7 +25,7 @@ def shaped():
 
 
 def _carry(aim, how, *changes):
-    site, outcome = _emulate("dos", [f"traffic.browsing.rate={aim / 19:.0f}/s", *changes], View())
+    site, outcome = _emulate("dos", [], View(), [f"traffic.browsing.rate={aim / 19:.0f}/s", *changes])
     packets, health = outcome.packets, outcome.health
     what = (
         f"dos.yaml {how} (shaping: {health['shaping']}); {packets['capture_drops']} packets lost, "
@@ -53,10 +53,10 @@ def soak(minutes=30):
     return _judged(costs(sum(late.values()), sum(early.values()), "MiB", what), outcome)
 
 
-def _emulate(name, changes, view):
-    """With the detectors of the scenario as shipped, since what they have learnt does not change their cost."""
-    shipped, site = (open_site(open_scenario(Path(name), some)) for some in ((), changes))
-    models, workload = prepare(shipped, View().progress)[0], plan_run(site)
+def _emulate(name, changes, view, load=()):
+    """The detectors are trained without the changes in `load`, since what they learn does not alter their cost."""
+    light, site = (open_site(open_scenario(Path(name), some)) for some in (changes, [*changes, *load]))
+    models, workload = prepare(light, View().progress)[0], plan_run(site)
     return site, emulate(site, workload, models, find_truth(site, workload), None, view)
 
 
