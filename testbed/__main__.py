@@ -1,5 +1,10 @@
 import os
 import sys
+
+# `python -m` searches the working folder first, where a user's random.py or scapy.py would replace the library.
+if not getattr(sys.flags, "safe_path", False):  # Python 3.10, which has no such flag, must reach the message below
+    sys.path.append(sys.path.pop(0))
+
 from importlib.util import find_spec
 from pathlib import Path
 

@@ -36,9 +36,7 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="An empty folder. 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print("testbed", version("testbed"))
+        print("testbed", testbed.__version__)
         raise typer.Exit
 
 

@@ -15,6 +15,7 @@ import yaml
 
 from detector.window import FEATURES
 from notation import InputError
+from testbed import __version__
 from testbed.document import Document, Place
 from testbed.folder import sha256, write_json
 from testbed.models import Model
@@ -25,7 +26,7 @@ from testbed.truth import Span, Truth
 from testbed.workload import Workload
 
 FORMAT = 3
-_LIBRARIES = ("testbed", "numpy", "numba", "torch", "torch-geometric", "tianshou", "mininet", "scapy")
+_LIBRARIES = ("numpy", "numba", "torch", "torch-geometric", "tianshou", "mininet", "scapy")
 _PACKETS_PER_FILE = 2_000_000
 
 
@@ -40,7 +41,8 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         "format": FORMAT,
         "engine": outcome.engine,
         "command": sys.argv[1:],
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        "versions": {"python": platform.python_version(), "testbed": __version__}
+        | {name: version(name) for name in _LIBRARIES},
         "kernel": platform.platform(),
         "seeds": {"run": scenario.seed, "training": scenario.detectors.training.seed},
         "models": {model.name: model.hash for model in models},
