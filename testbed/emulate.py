@@ -24,7 +24,7 @@ from testbed.processes import sealed
 from testbed.site import Site
 from testbed.syllabus import RUN
 from testbed.truth import Truth
-from testbed.validity import judge
+from testbed.validity import clock_steps, judge
 from testbed.view import View
 from testbed.workload import Dice, Workload
 
@@ -56,7 +56,10 @@ def emulate(
         display = _Display(job, view)
         descriptors = [log.descriptor for log in secrets]
         status, printed = follow("testbed.live.supervisor", job, descriptors, display.look, display.interrupt)
-        interrupted = display.interrupted
+        steps = clock_steps(logs)
+        if steps and not len(logs.decisions.read()):
+            raise RunError(steps[0])
+        interrupted = display.interrupted or bool(steps)
         if not len(logs.decisions.read()) and not interrupted:
             raise RunError(f"the emulated run failed before its first decision; try `testbed doctor`\n{printed}")
         if not len(logs.decisions.read()):

@@ -46,9 +46,18 @@ def judge(site: Site, outcome: Outcome, logs: Logs, expected: int | None, planne
         outcome.health["relay_lateness_ms"] = relay["late_s"] / relay["frames"] * 1e3 / site.scenario.slowdown
         if relay["late"] > 0.01 * relay["frames"]:
             strain.append(f"the link relay fell behind on {relay['late'] / relay['frames']:.1%} of its frames")
-    lost = logs.notes("lost")
+    lost = clock_steps(logs) + logs.notes("lost")
     advice = "" if lost else f"; stop other work on this machine, or try --set slowdown={cure(site, outcome):g}"
     reasons += lost + [reason + advice for reason in strain]
+
+
+def clock_steps(logs: Logs) -> list[str]:
+    """The kernel stamps packets by the wall clock, so a step of it ends the run."""
+    return [
+        f"the wall clock stepped {'forward' if step > 0 else 'back'} by {abs(step):,.3f} s, which spoils packet times; "
+        "run again, and keep the machine from sleeping or setting its clock meanwhile"
+        for step in logs.notes("clock_step")
+    ]
 
 
 def cure(site: Site, outcome: Outcome) -> float:

@@ -9,6 +9,8 @@ from testbed.live.logs import Log, Logs
 from testbed.models import Model
 from testbed.site import Site
 
+_SMALLEST_STEP_NS = 1_000_000  # gossip latency is reported in milliseconds
+
 
 @dataclass(frozen=True)
 class Job:
@@ -41,3 +43,28 @@ class Clock:
 
     def seconds_until(self, when: float) -> float:
         return max(when - self.now(), 0) * self.slowdown
+
+
+class ClockWatch:
+    """Notices a step of the wall clock, against the monotonic one. NTP's gradual corrections move both alike."""
+
+    def __init__(self) -> None:
+        self._least, self._most = self._offset()
+        self._step = 0.0
+
+    def step(self) -> float:
+        """The first step since the watch began, in seconds and negative if backwards; 0 if there has been none."""
+        if not self._step:
+            least, most = self._offset()
+            if least - self._most > _SMALLEST_STEP_NS or self._least - most > _SMALLEST_STEP_NS:
+                self._step = (least - self._least) / 1e9
+            # A reading that was held up gives wide bounds, which later ones narrow.
+            if most - least < (self._most - self._least) / 2:
+                self._least, self._most = least, most
+        return self._step
+
+    @staticmethod
+    def _offset() -> tuple[int, int]:
+        """Bounds on wall time less monotonic time: the process may be held up between the readings."""
+        before, wall, after = time.monotonic_ns(), time.time_ns(), time.monotonic_ns()
+        return wall - after, wall - before

@@ -25,7 +25,7 @@ import numpy as np
 from notation import InputError, RunError
 from testbed.live.agent import Agent, rehearse
 from testbed.live.analyst import run_analyst
-from testbed.live.job import Clock, Job
+from testbed.live.job import Clock, ClockWatch, Job
 from testbed.live.logs import Logs
 from testbed.live.sender import run_sender
 from testbed.processes import take_payload
@@ -140,6 +140,7 @@ def supervise(job: Job) -> None:
     os.close(ready_out)
     _await_ready(ready_in, len(processes.names) - bool(network.relay))
     network.apply(site.timeline[0])
+    watch = ClockWatch()
     origin[0] = time.time_ns() + int((_START_DELAY_S + len(pids) / 2000) * 1e9)
     clock = Clock(int(origin[0]), slowdown)
     if network.relay:
@@ -149,11 +150,11 @@ def supervise(job: Job) -> None:
 
     def wait(until: float, done: Callable[[], bool] = lambda: False) -> bool:
         """False if the run is to end early."""
-        while clock.now() < until and not done():
+        while not watch.step() and clock.now() < until and not done():
             if select.select([sys.stdin], [], [], min(clock.seconds_until(until), 0.1))[0]:
                 return False
             processes.reap()
-        return True
+        return not watch.step()
 
     def finished() -> bool:
         return set(processes.names) <= {network.relay and network.relay.pid}
@@ -169,6 +170,8 @@ def supervise(job: Job) -> None:
         logs.note("phase", {"planned_s": phase.start, "applied_s": clock.now(), "detectors_running": len(pids)})
     if wait(job.end) and wait(job.end + (10 + len(pids) / 10) / slowdown, finished) and not finished():
         logs.note("lost", f"{next(reversed(processes.names.values()))} did not finish")
+    if watch.step():
+        logs.note("clock_step", watch.step())
     for pid in set(processes.names) - {network.relay and network.relay.pid}:
         os.kill(pid, signal.SIGTERM)
     for _ in range(200):
