@@ -2,8 +2,16 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 _SMALLEST, _LARGEST = 42, 1514  # frames, in bytes
 _DRAWS = 1 << 30
+MOST_JITTER_S = 2.147  # the kernel silently cuts a larger jitter down to 2**31 - 1 nanoseconds
+
+
+def can_shape(links: np.ndarray, slowdown: float) -> bool:
+    """Whether netem would give those links the jitter that they ask for. If not, the relay has to."""
+    return bool((links["jitter"] * slowdown <= MOST_JITTER_S).all())
 
 
 def commands(device: str, link: Mapping[str, float]) -> str:

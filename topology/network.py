@@ -80,7 +80,9 @@ class Network:
         self.plan, self.slowdown = plan, slowdown
         states = np.array([plan.links, *(conditions.links for conditions in timeline)])
         self._shaped = np.flatnonzero(is_shaped(states).any(axis=0))
-        self.shaping = "none" if not len(self._shaped) else "netem" if has_netem() else "relay"
+        self.shaping = "none"
+        if len(self._shaped):
+            self.shaping = "netem" if netem.can_shape(states, slowdown) and has_netem() else "relay"
         self.relay: Relay | None = None
         self._sides = plan.conditions().sides
         self._scripts: dict[str, list[str]] = defaultdict(list)

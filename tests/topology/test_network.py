@@ -81,3 +81,16 @@ def test_the_prompt_works(testbed, small):
     said = testbed("shell", small, text="client1 ping -c 1 web1\nweb1 ping -c 1 -W 0.3 client1\npingpair\nexit\n")
     assert said.count("1 packets transmitted, 1 received") == 1  # the NAT hides client1
     assert "0% dropped" in said
+
+
+def test_jitter_that_netem_would_cut_goes_through_the_relay(in_seal):
+    plan = shop(web1={"delay": "1s", "jitter": "1s"})
+
+    def build():
+        import topology.network
+
+        topology.network.has_netem = lambda: True
+        network = Network(plan, slowdown=3)
+        return network.shaping, network.relay.links["jitter"].tolist()
+
+    assert in_seal(build) == ("relay", [3.0])
