@@ -23,7 +23,7 @@ class _SiblingFinder:
     """Finds our other packages next to this one. Python would first take a user's detector.py or traffic.py."""
 
     @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
         return PathFinder.find_spec(name, [_ROOT]) if name in _SIBLINGS else None
 
 
