@@ -130,7 +130,7 @@ def _examine_translation() -> Iterator[Finding]:
         ),
     ]
     for what, scripts, fix in trials:
-        works = _works("nft -f -", "\n".join(scripts) + "\n")
+        works = all(_works("nft -f -", script + "\n") for script in scripts)
         yield Finding(what, works, fix, only_for="NAT and balancers")
         if not works:
             return

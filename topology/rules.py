@@ -2,6 +2,9 @@
 
 Live rules track connections and serve ordinary sockets. Planned rules run before them, and rewrite the
 run's own flows by their lane's port alone.
+
+The rules suit nftables 1.0.2, which Ubuntu 22.04 has. Before 1.0.3, words such as `in` and `echo` cannot be names,
+and `icmp id` cannot be part of a key. So a ping's id is copied into the packet's mark, which can.
 """
 
 from collections.abc import Iterable
@@ -13,11 +16,12 @@ from topology.plan import LIVE_PORT, BalancerPlan, Plan, dotted
 
 _ICMP = "icmp type { echo-request, echo-reply }"
 _PORTED = "meta l4proto != icmp"
+_MARK_PING = f"{_ICMP} meta mark set icmp id map @marks"
 
 
 def live_nat(public: int) -> str:
     return f"""table ip live {{
-        chain out {{ type nat hook postrouting priority srcnat
+        chain outbound {{ type nat hook postrouting priority srcnat
             oifname eth0 meta l4proto {{ tcp, udp }} snat to {dotted(public)}:{LIVE_PORT + 1}-65535
             oifname eth0 snat to {dotted(public)}
         }}
@@ -33,7 +37,7 @@ def live_balancer(plan: Plan, balancer: BalancerPlan) -> str:
         counter = "inc" if balancer.policy == "round_robin" else "random"
         choice = f"numgen {counter} mod {len(backends)} map " + _set(f"{n} : {b}" for n, b in enumerate(backends))
     return f"""table ip live {{
-        chain in {{ type nat hook prerouting priority dstnat
+        chain inbound {{ type nat hook prerouting priority dstnat
             ip daddr {dotted(plan.address[balancer.node])} meta l4proto {{ tcp, udp }} dnat to {choice}
         }}
     }}"""
@@ -45,14 +49,16 @@ def planned_nat(plan: Plan, public: int, lanes: np.ndarray) -> str:
     owners = [f"{text[target]} . {port} : {text[client]}" for client, target, _, port in lanes.tolist()]
     return f"""table ip planned {{
         map owner {{ typeof ip saddr . th dport : ip daddr; {_elements(owners)} }}
-        map pinger {{ typeof ip saddr . icmp id : ip daddr; {_elements(owners)} }}
-        chain in {{ type filter hook prerouting priority raw
+        map pinger {{ typeof ip saddr . meta mark : ip daddr; {_elements(owners)} }}
+        {_marks(lanes)}
+        chain inbound {{ type filter hook prerouting priority raw
+            {_MARK_PING}
             iifname eth0 {_PORTED} ip daddr set ip saddr . th dport map @owner notrack
-            iifname eth0 {_ICMP} ip daddr set ip saddr . icmp id map @pinger notrack
+            iifname eth0 {_ICMP} ip daddr set ip saddr . meta mark map @pinger notrack
             iifname != eth0 {_PORTED} th sport < {LIVE_PORT} notrack
             iifname != eth0 {_ICMP} notrack
         }}
-        chain out {{ type filter hook postrouting priority 0
+        chain outbound {{ type filter hook postrouting priority 0
             oifname eth0 ct state untracked ip saddr set {dotted(public)}
         }}
     }}"""
@@ -69,18 +75,20 @@ def planned_balancer(plan: Plan, balancer: BalancerPlan, lanes: np.ndarray) -> s
     answers = _elements([f"{source} . {port} . {server}" for source, port, server in rows])
     return f"""table ip planned {{
         map backend {{ typeof ip saddr . th sport : ip daddr; {backends} }}
-        map pinged {{ typeof ip saddr . icmp id : ip daddr; {backends} }}
+        map pinged {{ typeof ip saddr . meta mark : ip daddr; {backends} }}
         set answer {{ typeof ip daddr . th dport . ip saddr; {answers} }}
-        set echo {{ typeof ip daddr . icmp id . ip saddr; {answers} }}
-        chain in {{ type filter hook prerouting priority raw
+        set echoed {{ typeof ip daddr . meta mark . ip saddr; {answers} }}
+        {_marks(lanes)}
+        chain inbound {{ type filter hook prerouting priority raw
+            {_MARK_PING}
             ip daddr {own} {_PORTED} ip daddr set ip saddr . th sport map @backend notrack accept
-            ip daddr {own} {_ICMP} ip daddr set ip saddr . icmp id map @pinged notrack accept
+            ip daddr {own} {_ICMP} ip daddr set ip saddr . meta mark map @pinged notrack accept
             ip daddr != {own} {_PORTED} th dport < {LIVE_PORT} notrack
             {_ICMP} notrack
         }}
-        chain out {{ type filter hook postrouting priority 0
+        chain outbound {{ type filter hook postrouting priority 0
             {_PORTED} ip daddr . th dport . ip saddr @answer ip saddr set {own}
-            {_ICMP} ip daddr . icmp id . ip saddr @echo ip saddr set {own}
+            {_ICMP} ip daddr . meta mark . ip saddr @echoed ip saddr set {own}
         }}
     }}"""
 
@@ -95,6 +103,11 @@ def partitions(plan: Plan, sides: np.ndarray) -> str:
             rules += [f"ip saddr {a} ip daddr {b} drop", f"ip saddr {b} ip daddr {a} drop"]
     chain = "\n".join(["type filter hook forward priority 0", *rules])
     return f"add table bridge parted\ndelete table bridge parted\ntable bridge parted {{ chain cut {{ {chain}\n}}\n}}"
+
+
+def _marks(lanes: np.ndarray) -> str:
+    pairs = [f"{port} : {port}" for port in np.unique(lanes["port"]).tolist()]
+    return f"map marks {{ typeof icmp id : meta mark; {_elements(pairs)} }}"
 
 
 def _addresses(plan: Plan) -> list[str]:

@@ -1,12 +1,14 @@
 import socket
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from notation import RunError
 from topology import seal
+from topology.lanes import LANE_PORT
 from topology.network import Network
-from topology.plan import dotted, make_plan
+from topology.plan import dotted, mac, make_plan
 from topology.probe import probe
 from topology.settings import Topology
 
@@ -94,3 +96,36 @@ def test_jitter_that_netem_would_cut_goes_through_the_relay(in_seal):
         return network.shaping, network.relay.links["jitter"].tolist()
 
     assert in_seal(build) == ("relay", [3.0])
+
+
+def test_planned_pings_cross_nat_and_balancer_by_their_id(in_seal):
+    plan = shop()
+    store = plan.balancers["store"].node
+    lanes = [(0, store, 4, 1025), (1, store, 5, 40000), (2, 3, 3, 260)]
+    address, public = [dotted(each) for each in plan.address], dotted(plan.nats["gate"])
+
+    def ping():
+        from scapy.layers.inet import ICMP, IP, Ether
+
+        network, seen = Network(plan), []
+        network.arm(np.array(lanes, LANE_PORT))
+
+        def cross(sender, receiver, to, kind, number):
+            with network.inside(network.name(receiver)):
+                tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(0x0800))
+            tap.settimeout(5)
+            frame = Ether(src=mac(plan.address[sender]), dst=mac(plan.subnets[plan.subnet[sender]].gateway))
+            frame /= IP(src=address[sender], dst=to) / ICMP(type=kind, id=number)
+            network.wire_socket(sender).send(bytes(frame))
+            packet = Ether(tap.recv(1514))
+            return packet[IP].src, packet[IP].dst, packet[ICMP].id
+
+        for client, target, server, number in lanes:
+            seen.append(cross(client, server, address[target], "echo-request", number))
+            seen.append(cross(server, client, public, "echo-reply", number))
+        return seen
+
+    expected = []
+    for client, target, server, number in lanes:
+        expected += [(public, address[server], number), (address[target], address[client], number)]
+    assert in_seal(ping) == expected
