@@ -63,6 +63,7 @@ class Deployment:
     newcomers: frozenset[str] = frozenset()
     start: str = "peers"  # theirs: see `detectors.newcomers`
     threshold: float = 0.0  # that of this detector
+    seed: int = 0  # the run's
 
 
 class Detector:

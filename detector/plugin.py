@@ -2,15 +2,13 @@
 
 import copy
 import math
+import operator
 import pickle
-import signal
+import random
 import sys
-import time
-import traceback
 import types
 import zlib
-from collections.abc import Callable, Iterator, MutableMapping, MutableSequence, MutableSet, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, MutableMapping, MutableSequence, MutableSet, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -19,12 +17,16 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from detector.interface import Course, Detector, Episode, Peers
+from detector.guard import Guard, next_call
+from detector.interface import Course, Deployment, Detector, Episode, Peers
+from detector.plugin_check import no_class, no_score
+from detector.seeding import seed_all
 from detector.window import FEATURES
-from notation import InputError, RunError, suggest
+from notation import RunError
 
 CALL_LIMIT_S, FIT_LIMIT_S = 5.0, 3600.0
 MOST_SHARED = 64
+_EXACT = 2**24  # a float32 holds every integer up to this
 _CONTAINERS = MutableSequence, MutableMapping, MutableSet, np.ndarray
 
 
@@ -33,12 +35,6 @@ class Peer:
     host: str
     values: list[float]
     age: float  # seconds; 0 unless this window's message is missing and the one before stands in
-
-
-class _Hung(BaseException):
-    """Not an Exception, so that the user's own handlers do not swallow it."""
-
-    began = limit = 0.0  # of the call that is under way
 
 
 @dataclass
@@ -50,15 +46,19 @@ class _Host:
 class Plugin(Detector):
     stepwise = True
 
-    def __init__(self, use: str, options: dict[str, Any]) -> None:
+    def __init__(self, use: str, options: dict[str, Any], seed: int = 0) -> None:
         super().__init__(options)
         file, _, self._name = use.rpartition(":")
         self._file, self._source = file, Path(file).read_bytes()
+        self._guard, self._seed = Guard(file, self._name), seed
+        self._wide: list[int] = []  # places in a message that hold a large integer, and take a second float32
+        self._draws: tuple[int, ...] = ()  # with the count of starts, seeds what `share` and `score` draw
+        self._starts = 0
         classes = {name: value for name, value in self._execute().items() if isinstance(value, type)}
         if self._name not in classes:
-            raise InputError(f'{file}: no class "{self._name}"; {suggest(self._name, classes)}')
+            raise no_class(file, self._name, classes)
         if not hasattr(classes[self._name], "score"):
-            raise InputError(f"{file}: {self._name} needs a method score(self, window, peers)")
+            raise no_score(file, self._name)
         with self._guard(FIT_LIMIT_S):
             self._user = classes[self._name](**options)
             _own_containers(self._user)
@@ -75,6 +75,7 @@ class Plugin(Detector):
     def _execute(self) -> dict[str, Any]:
         module = types.ModuleType(f"detector_{zlib.crc32(self._source):08x}")
         module.__file__, sys.modules[module.__name__] = self._file, module
+        seed_all(self._seed)  # the constructor and `fit` draw on from here, unless the user's code sets a seed
         with self._guard(FIT_LIMIT_S):
             exec(compile(self._source, self._file, "exec"), vars(module))
         return vars(module)
@@ -85,26 +86,52 @@ class Plugin(Detector):
             tables = _table(course.train()), _table(course.validation())
             with self._guard(FIT_LIMIT_S):
                 self._user.fit(*tables)
+        self._draws = random.getrandbits(64), int(np.random.randint(2**31))
         if hasattr(self._user, "share"):
             sample = dict(zip(FEATURES, course.validation()[0].windows[0, 0].tolist(), strict=True))
-            self.width = len(self._call([(copy.deepcopy(self._user).share, sample)], list)[0])
-            if self.width > MOST_SHARED:
-                raise self._failure(self._user.share, f"shares {self.width} values; the limit is {MOST_SHARED}")
+            [first] = self._call([(copy.deepcopy(self._user).share, sample)], _numbers)
+            if len(first) > MOST_SHARED:
+                raise self._failure(self._user.share, f"shares {len(first)} values; the limit is {MOST_SHARED}")
+            self._wide = [place for place, value in enumerate(first) if isinstance(value, int)]
+            self.width = len(first) + len(self._wide)
+
+    def deployed(self, deployment: Deployment) -> Detector:
+        """A run draws other numbers than the calibration did, and than a run with another seed."""
+        running = object.__new__(Plugin)
+        vars(running).update(vars(self), _draws=(*self._draws, deployment.seed))
+        return running
 
     def start(self, names: Sequence[str]) -> np.ndarray:
+        seed_all(self._draws, self._starts, *map(str, names))
+        self._starts += 1
         return np.array([_Host(copy.deepcopy(self._user), {}) for _ in names])
 
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
         if not hasattr(self._user, "share"):
             return super().share(windows, state)
-        shared = self._call([(host.user.share, row) for host, row in zip(state, _rows(windows), strict=True)], _floats)
-        for values in shared:
-            if len(values) != self.width:
-                raise self._failure(self._user.share, f"shared {len(values)} values, but {self.width} at first")
-        return np.array(shared, np.float32)[:, None]
+        calls = [(host.user.share, row) for host, row in zip(state, _rows(windows), strict=True)]
+        return np.array([*map(self._pack, self._call(calls, _numbers))], np.float32)[:, None]
+
+    def _pack(self, values: list[float]) -> list[float]:
+        """The values, and then what float32 rounds off each wide one."""
+        if len(values) != (count := self.width - len(self._wide)):
+            raise self._failure(self._user.share, f"shared {len(values)} values, but {count} at first")
+        remainders = {place: _rounded(values[place] - _rounded(values[place])) for place in self._wide}
+        for place, value in enumerate(values):
+            if isinstance(value, int) and _rounded(value) + remainders.get(place, 0) != value:
+                advice = "split it into parts below 2**24, as divmod(n, 65536) does an address, or share float(n)"
+                raise self._failure(self._user.share, f"shared the integer {value}, which would be rounded; {advice}")
+        return [*values, *remainders.values()]
+
+    def _unpack(self, messages: np.ndarray) -> list[list[float]]:
+        if not self._wide:
+            return messages.tolist()
+        values, remainders = np.split(messages.astype(np.float64), [-len(self._wide)], axis=1)
+        values[:, self._wide] += remainders
+        return values.tolist()
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
-        messages, calls = [*zip(peers.names, peers.values[:, 0].tolist(), strict=True)], []
+        messages, calls = [*zip(peers.names, self._unpack(peers.values[:, 0]), strict=True)], []
         rows = zip(state, _rows(windows), peers.own.tolist(), peers.heard[:, 0].tolist(), strict=True)
         for host, window, own, heard in rows:
             heard[own] = False
@@ -121,7 +148,7 @@ class Plugin(Detector):
         results = []
         with self._guard(CALL_LIMIT_S):
             for method, *arguments in calls:
-                _Hung.began = time.monotonic()
+                next_call()
                 results.append(method(*arguments))
         for number, result in enumerate(results):
             try:
@@ -134,25 +161,6 @@ class Plugin(Detector):
     def _failure(self, method: Any, problem: str) -> RunError:
         return RunError(f"{self._file}:{method.__code__.co_firstlineno}: {self._name}.{method.__name__} {problem}")
 
-    @contextmanager
-    def _guard(self, limit: float) -> Iterator[None]:
-        """Turns whatever goes wrong in the user's code into an error with its name and line."""
-        if signal.getsignal(signal.SIGALRM) is not _interrupt:
-            signal.signal(signal.SIGALRM, _interrupt)
-        _Hung.began, _Hung.limit = time.monotonic(), limit
-        signal.setitimer(signal.ITIMER_REAL, limit, limit / 10)
-        try:
-            yield
-        except (Exception, SystemExit, _Hung) as error:
-            lines = [
-                frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self._file
-            ]
-            line = lines[-1] if lines else getattr(error, "lineno", 1)
-            problem = f"hung for {limit:g} s" if isinstance(error, _Hung) else f"raised {type(error).__name__}: {error}"
-            raise RunError(f"{self._file}:{line}: {self._name} {problem}") from None
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-
 
 def _own_containers(user: Any) -> None:
     """Move the likes of `history = []` from the class to the object, or all simulated hosts would fill one list."""
@@ -162,19 +170,29 @@ def _own_containers(user: Any) -> None:
                 vars(user)[name] = value
 
 
-def _interrupt(*_: object) -> None:
-    if time.monotonic() - _Hung.began >= _Hung.limit:
-        raise _Hung
-
-
 def _finite(value: Any) -> float:
     if isinstance(value, str) or not math.fabs(value) < 3e38:  # what float32 can carry; false for NaN
         raise ValueError
     return float(value)
 
 
-def _floats(values: Any) -> list[float]:
-    return [*map(_finite, values)]
+def _numbers(values: Any) -> list[float]:
+    return [*map(_number, values)]
+
+
+def _number(value: Any) -> float:
+    """A float, except that an integer too large for a float32 stays an int."""
+    number = _finite(value)
+    if abs(number) <= _EXACT:
+        return number
+    try:
+        return operator.index(value)
+    except TypeError:
+        return number
+
+
+def _rounded(value: float) -> float:
+    return float(np.float32(value))
 
 
 def _rows(windows: np.ndarray) -> list[dict[str, float]]:

@@ -13,6 +13,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 from detector.federated.settings import FederatedOptions
 from notation import Name, Names, PerSecond, Seconds, Settings, Share, suggest
 
+_LEAST_DEADLINE_S = 0.05
+
 
 class NoOptions(Settings):
     pass
@@ -196,11 +198,18 @@ class Detectors(Settings):
 class Gossip(Settings):
     fanout: int = Field(3, ge=1, le=16)
     """Peers sent to in each round."""
-    deadline: Seconds = Field(1.0, ge=0.05)
-    """A host decides when every peer's message is in, or this long after the window's end. Keep it under a window."""
+    deadline: Seconds = Field(1.0, ge=_LEAST_DEADLINE_S)
+    """A host decides when every peer's message is in, or this long after the window's end. Keep it under a window.
+    With a window under 3 s, the default is a third of the window, and at least 50 ms."""
     protocol: Literal["tree", "published"] = "tree"
     """`published` pushes to random peers for log2 N rounds, with no repair."""
     graph: Literal["pool", "subnet", "learned"] = "pool"
     """Who is whose peer. `pool` is `subnet`, but for a balancer's backends in several subnets, which join up."""
     neighbours: int = Field(128, ge=2, le=256)
     """The most hosts that exchange messages with each other. More are dealt into samples."""
+
+    def for_window(self, window: float) -> Self:
+        """With a deadline that suits that window, unless one was given."""
+        if "deadline" in self.model_fields_set:
+            return self
+        return self.model_copy(update={"deadline": min(self.deadline, max(round(window / 3, 3), _LEAST_DEADLINE_S))})

@@ -10,6 +10,7 @@ import platform
 import shutil
 import sys
 import textwrap
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -121,9 +122,10 @@ def score(
     from testbed.view import console, watching
 
     with watching() as view:
+        from testbed.isolation import isolated
         from testbed.rescore import rescore
 
-        folder, metrics = rescore(run, detector, out, view)
+        folder, metrics = isolated(detector, partial(rescore, run, detector, out), view)
     show_detectors(metrics["recorded"] | metrics["detectors"])
     console.print("\n".join(metrics["notes"]))
     console.print(f"Results: {folder}", soft_wrap=True)
@@ -158,13 +160,16 @@ def audit(scenario: ScenarioPath, changes: Changes = None, out: Out = None) -> N
 
     testbed audit behind-nat
     """
-    from testbed.scenario import open_scenario
+    from testbed.scenario import open_scenario, validate
     from testbed.view import console, watching
 
     with watching() as view:
         from testbed.audit import run_audit
+        from testbed.isolation import isolated
 
-        folder, metrics = run_audit(open_scenario(scenario, changes or ()), out, view)
+        written = open_scenario(scenario, changes or ())
+        detectors = [choice.use for choice in validate(written).detectors.run]
+        folder, metrics = isolated(detectors, partial(run_audit, written, out), view)
     for name, check in metrics["checks"].items():
         console.print(f"{'pass' if check['passed'] else 'FAIL'}  {name}", style="green" if check["passed"] else "red")
         console.print("\n".join(f"      {line}" for line in check["findings"]))
@@ -255,8 +260,8 @@ def reproduce(
         from testbed.report import add_report
 
         module = importlib.import_module(f"testbed.reproduce.{study}")
-        with publishing(folder) as partial:
-            metrics = module.reproduce(data, partial, view.progress)
+        with publishing(folder) as scratch:
+            metrics = module.reproduce(data, scratch, view.progress)
         add_report(folder)
     module.show(metrics)
     console.print(f"Results: {folder}", soft_wrap=True)

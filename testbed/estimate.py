@@ -8,7 +8,7 @@ import os
 
 import numpy as np
 
-from detector.plugin import Plugin
+from detector.plugin_check import check_plugin
 from notation import spoken
 from testbed.document import Document
 from testbed.federation import Federations
@@ -32,7 +32,7 @@ def estimate(site: Site) -> dict[str, float]:
     learners = 0
     for choice in site.scenario.detectors.run:
         if not choice.entry:
-            Plugin(choice.use, choice.options())
+            check_plugin(choice.use, choice.options())
         learners += bool(choice.entry and choice.entry.needs_labels)
 
     peak = sum(route.packets_per_s for route in site.benign + site.attacks) + site.recorded()[1] / site.duration

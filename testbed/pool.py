@@ -16,14 +16,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from notation import InputError, RunError
 from testbed.document import Document
 from testbed.folder import saving
+from testbed.isolation import isolated
 from testbed.processes import collect_seldom, python_environment
-from testbed.scenario import Engine, validate
+from testbed.scenario import Engine
 from testbed.site import Site, open_site
 from testbed.view import View
 
@@ -38,7 +40,7 @@ class Cell:
     command: list[str] = field(default_factory=lambda: sys.argv[1:])  # for the manifest
 
     def run(self, view: View) -> str | None:
-        """In this process. Returns why it failed, if it did."""
+        """Returns why it failed, if it did."""
         try:
             with self.written.locating():
                 run_here(open_site(self.written), self.engine, self.folder, view)
@@ -48,16 +50,21 @@ class Cell:
 
 
 def run_here(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
-    from testbed.run import run_site  # slow to import, so only once the input is known to be good
-
+    detectors = [choice.use for choice in site.scenario.detectors.run]
     try:
         with saving(folder):
-            return run_site(site, engine, folder, view)
+            return isolated(detectors, partial(_run_site, site, engine, folder), view)
     except BaseException:  # the report comes last, and is written in place
         (folder / ".report.html").unlink(missing_ok=True)
         for part in ("figures", "tables"):
             shutil.rmtree(folder / part, ignore_errors=True)
         raise
+
+
+def _run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
+    from testbed.run import run_site  # slow to import, so only once the input is known to be good
+
+    return run_site(site, engine, folder, view)
 
 
 Ending = tuple[Cell, str | None]  # and why it failed, if it did
@@ -73,8 +80,6 @@ class Pool:
 
     def run(self, cell: Cell) -> str | None:
         """As `Cell.run`."""
-        # A user's class may keep state in the modules that it imports, which must not reach another cell.
-        reusable = all(choice.entry for choice in validate(cell.written).detectors.run)
         with self._lock:
             if self._closed:
                 return "the sweep was stopped"
@@ -84,7 +89,7 @@ class Pool:
         failure = process.run(cell)
         with self._lock:
             self._busy.remove(process)
-            if reusable and not failure and not self._closed:
+            if not failure and not self._closed:
                 self._idle.append(process)
             else:
                 process.close()

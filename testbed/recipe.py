@@ -63,7 +63,7 @@ class Recipe:
         if choice.entry:
             detector = pkgutil.resolve_name(choice.entry.where)(choice.options())
         else:
-            detector = Plugin(choice.use, choice.options())
+            detector = Plugin(choice.use, choice.options(), settings.training.seed)
         use_one_thread()
 
         def judge(scores: Sequence[np.ndarray], share: float) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError
+from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError, ValidationInfo, field_validator
 
 from detector.settings import CATALOGUE, Choice, Detectors, Gossip
 from notation import InputError, Name, Seconds, Settings, suggest
@@ -54,12 +54,18 @@ class Scenario(Settings):
     """Streams that are labelled as attacks."""
     detectors: Detectors = Field(default_factory=Detectors)
     """What runs on the monitored hosts."""
-    gossip: Gossip = Field(default_factory=Gossip)
+    gossip: Gossip = Field(default_factory=Gossip, validate_default=True)
     """How detectors talk to each other."""
     faults: list[Fault] = Field([], max_length=60)
     """What breaks, and when."""
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Dotted keys and their values; every combination is run."""
+
+    @field_validator("gossip")
+    @classmethod
+    def _deadline_follows_the_window(cls, gossip: Gossip, info: ValidationInfo) -> Gossip:
+        detectors = info.data.get("detectors")  # missing if they are invalid
+        return gossip.for_window(detectors.window) if detectors else gossip
 
     @property
     def replays(self) -> dict[str, Replay]:

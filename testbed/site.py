@@ -126,7 +126,7 @@ class Site:
         settings, joining = self.scenario.detectors, faults.newcomers(self.scenario.faults, self.plan)
         lag = {"none": 0, "oracle": 1, "analyst": max(round(settings.analyst.delay / self.window), 1)}
         names = frozenset(self.plan.names[host] for host in joining)
-        return Deployment(lag[settings.feedback], names, settings.newcomers)
+        return Deployment(lag[settings.feedback], names, settings.newcomers, seed=self.scenario.seed)
 
     @cached_property
     def foreseen(self) -> "Site":

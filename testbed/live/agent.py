@@ -19,6 +19,7 @@ from detector.gossip import wire
 from detector.gossip.exchange import START_S
 from detector.gossip.routes import SHARE, WANT, Send, places
 from detector.interface import Detector, Peers
+from notation import RunError
 from testbed.analyst import judged
 from testbed.live.job import Clock, Job
 from testbed.outcome import to_mask
@@ -27,7 +28,7 @@ from topology.plan import LIVE_PORT, dotted
 from topology.probe import receive_stamped, stamped_socket
 from topology.relay import hurry
 from traffic.capture import Capture
-from traffic.flows import PACKET, UDP
+from traffic.flows import OTHER_HEADERS, PACKET, UDP
 from traffic.meter import Meter
 
 _SETTLE_S = 0.001  # real seconds for the kernel to finish storing a window's last packets
@@ -235,15 +236,18 @@ class Agent:
 def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
     """One throw-away window, so that all code is loaded."""
     meter, mind = Meter(), Mind(job, detectors, agent)
-    meter.feed(np.zeros(1, PACKET))
+    packet = np.zeros(1, PACKET)
+    packet["size"], packet["proto"] = OTHER_HEADERS, UDP
+    meter.feed(packet)
     features = summarise(meter.close(1.0), np.zeros(1, np.int64), 1, 0.0, 1.0)
     count = len(job.site.circles[job.site.circle[agent]])
     make_exchange(job.site, agent, 1).open(0, 0.0, 1.0)
     ends = wire.Wire(b"", 0, [0], 1)
     ends.unpack(ends.pack(0, SHARE, 0, 1, bytes(4)))
-    messages = np.tile(mind.share(features), (count, 1))
-    for sharing in (False, True):
-        mind.score(features, messages, np.ones(count, bool), sharing)
+    with contextlib.suppress(RunError):  # a user's detector need not cope with a window that its site never sees
+        messages = np.tile(mind.share(features), (count, 1))
+        for sharing in (False, True):
+            mind.score(features, messages, np.ones(count, bool), sharing)
 
 
 def _memory_mib() -> float:

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from detector.guard import CrashNote
 from notation import InputError, RunError
 from testbed.live.agent import Agent, rehearse
 from testbed.live.analyst import run_analyst
@@ -47,11 +48,13 @@ class _Stopped(BaseException):
 class Processes:
     logs: Logs
     names: dict[int, str] = field(default_factory=dict)  # of those that should be running, by pid
+    notes: dict[int, CrashNote] = field(default_factory=dict)  # by pid
 
     def start(self, name: str, keep: list[int], work: Callable[[], None]) -> int:
         """Fork. The child keeps only the logs and those descriptors."""
+        note = CrashNote()
         if pid := os.fork():
-            self.names[pid] = name
+            self.names[pid], self.notes[pid] = name, note
             return pid
         status = 1
         try:
@@ -62,6 +65,7 @@ class Processes:
             for low, high in zip(kept, [*kept[1:], end], strict=True):
                 os.closerange(low + 1, high)
             _reseed()
+            note.adopt()
             work()
             status = 0
         except _Stopped:
@@ -82,7 +86,10 @@ class Processes:
     def reap(self) -> None:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             name, code = self.names.pop(ended[0], None), os.waitstatus_to_exitcode(ended[1])
-            if name and code:
+            note = self.notes.pop(ended[0], None)
+            if name and note and (culprit := note.explain(code)):
+                self.logs.note("error", f"{culprit} (in {name})")
+            elif name and code:
                 self.logs.note("lost", f"{name} ended with {'signal' if code < 0 else 'status'} {abs(code)}")
 
 

@@ -82,7 +82,7 @@ def test_a_sweep_equals_the_local_one_though_a_worker_is_killed(testbed, small, 
         )
         assert client.poll() is None, client.communicate()[0]
         stuck = psutil.Process(int(log.read_text().split()[2]))
-        next(worker for worker in workers if worker.pid == stuck.ppid()).kill()
+        next(worker for worker in workers if worker.pid in [parent.pid for parent in stuck.parents()]).kill()
         stuck.wait(20)
         said = client.communicate()[0]
         assert client.returncode == 0, said

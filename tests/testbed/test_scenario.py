@@ -116,3 +116,11 @@ def test_check_describes_a_scenario_and_bad_input_exits_with_2(testbed):
     assert "18 hosts in 3 subnets, 8 monitored" in testbed("check", "dos")
     assert "--set: seed:" in testbed("check", "dos", status=2, seed="x")
     assert 'did you mean "dos"?' in testbed("run", "doss.yaml", status=2)
+
+
+@pytest.mark.parametrize(("window", "deadline"), [("3s", 1), ("6s", 1), ("1s", 0.333), ("100ms", 0.05)])
+def test_the_default_gossip_deadline_follows_the_window(make_site, window, deadline):
+    scenario = make_site("gossip=null", f"detectors.window={window}").scenario
+    assert scenario.gossip.deadline == deadline
+    assert Scenario.model_validate(scenario.plain()) == scenario
+    assert make_site("gossip.deadline=60ms", f"detectors.window={window}").scenario.gossip.deadline == 0.06

@@ -78,7 +78,7 @@ def test_a_cell_that_fails_or_crashes_stays_listed_and_harms_no_other(testbed, s
     said = testbed("run", small, "--engine", "simulate", "--out", out, "--jobs", 1, status=1, **settings)
     cells = json.loads((out / "metrics.json").read_text())["cells"]
     assert [cell["status"] for cell in cells] == ["failed", "valid", "failed"]
-    assert cells[0]["reasons"] == ["its process ended with status 9: bye"]
+    assert cells[0]["reasons"] == [f"{tmp_path}/mine.py: Crash ended its process with status 9"]
     assert "mine.py:3: Mine raised OSError" in cells[2]["reasons"][0]
     assert "FAILED cells/0003" in said
     assert shlex.split(re.search("repeat the command with (.*)", said)[1]) == ["--out", str(out)]

@@ -1,0 +1,124 @@
+"""Calls into a user's code: a time limit, a working folder of its own, and errors that name the file and line."""
+
+import mmap
+import os
+import signal
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from notation import RunError
+
+NOTE_BYTES = 4096
+_TICKS = 10  # looks at a call within its limit
+
+
+class CrashNote:
+    """Shared memory that names the user's code while it runs, for the parent to read if the process ends there."""
+
+    def __init__(self, descriptor: int = -1) -> None:
+        self._memory = mmap.mmap(descriptor, NOTE_BYTES)
+
+    def adopt(self) -> None:
+        """In the child: from now on, guards write here."""
+        global _note
+        _note = self
+
+    def write(self, text: bytes) -> None:
+        text = text[: NOTE_BYTES - 1] + b"\0"
+        self._memory[: len(text)] = text
+
+    def explain(self, status: int) -> str | None:
+        """Why the child ended, if that was in a user's code. A negative status is a signal."""
+        if text := os.fsdecode(self._memory[:].partition(b"\0")[0]):
+            return f"{text} ended its process with {'signal' if status < 0 else 'status'} {abs(status)}"
+        return None
+
+
+class _Hung(BaseException):
+    """Not an Exception, so that the user's own handlers do not swallow it."""
+
+
+class _Timer:
+    """Counts the time for which a call computes or sleeps, and not that for which it waits for a processor."""
+
+    def __init__(self) -> None:
+        self.limit, self.culprit = 0.0, b""
+        self.restart()
+
+    def restart(self) -> None:
+        self._began, self._began_cpu = time.monotonic(), time.process_time()
+        self._slept, self._overdue = 0.0, 0
+        self._last: tuple[float, float] | None = None
+
+    def tick(self, *_: object) -> None:
+        now, cpu = time.monotonic(), time.process_time()
+        awake = cpu + _queued_s()
+        if self._last:
+            # Ticks merge while a process is suspended, so that costs one tick however long it lasts.
+            elapsed = min(now - self._last[0], self.limit / _TICKS)
+            self._slept += max(elapsed - max(awake - self._last[1], 0), 0)
+        self._last = now, awake
+        if min(cpu - self._began_cpu + self._slept, now - self._began) < self.limit:
+            return
+        self._overdue += 1
+        if self._overdue > _TICKS:  # a bare `except:` swallows even _Hung
+            _note.write(self.culprit + f" hung for {self.limit:g} s and would not stop, which".encode())
+            os._exit(1)
+        raise _Hung
+
+
+def _queued_s() -> float:
+    """How long this process's threads have waited for a processor. Only Linux tells."""
+    nanoseconds = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # the thread has just ended
+            nanoseconds += int(path.read_bytes().split()[1])
+    return nanoseconds / 1e9
+
+
+_note, _timer = CrashNote(), _Timer()
+_tick = _timer.tick
+next_call = _timer.restart  # within one guard, gives the next call the whole limit
+
+
+@dataclass
+class Guard:
+    file: str
+    name: str  # of the class
+    folder: str | None = None  # its working folder, if it has changed that
+
+    @contextmanager
+    def __call__(self, limit: float) -> Iterator[None]:
+        if signal.getsignal(signal.SIGALRM) is not _tick:
+            signal.signal(signal.SIGALRM, _tick)
+        ours = os.getcwd()
+        _timer.limit, _timer.culprit = limit, os.fsencode(f"{self.file}: {self.name}")
+        _timer.restart()
+        _note.write(_timer.culprit)
+        signal.setitimer(signal.ITIMER_REAL, limit / _TICKS, limit / _TICKS)
+        try:
+            if self.folder:
+                os.chdir(self.folder)
+            yield
+        except (Exception, SystemExit, _Hung) as error:
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.file]
+            line = lines[-1] if lines else getattr(error, "lineno", 1)
+            problem = f"hung for {limit:g} s" if isinstance(error, _Hung) else f"raised {type(error).__name__}: {error}"
+            raise RunError(f"{self.file}:{line}: {self.name} {problem}") from None
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            _note.write(b"")
+            self._return_to(ours)
+
+    def _return_to(self, ours: str) -> None:
+        try:
+            theirs = os.getcwd()
+        except FileNotFoundError:  # it worked in a temporary folder, which is gone
+            theirs = None
+        self.folder = None if theirs == ours else theirs
+        if theirs != ours:
+            os.chdir(ours)
