@@ -20,7 +20,8 @@ from topology.plan import MAC_PREFIX, Plan, dotted
 from topology.transit import SIGHTING
 from traffic import frames
 from traffic.flows import FLOW, ICMP, OTHER, OTHER_HEADERS, PLANNED, TCP, TCP_HEADERS, UDP
-from traffic.readers.formats import FORMULA, STATES
+from traffic.readers.formats import FORMULA
+from traffic.readers.states import STATES
 
 TableFormat = Literal["csv", "parquet"]
 Pcap = Literal["headers", "full", "none"]

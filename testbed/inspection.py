@@ -37,14 +37,16 @@ def inspect_files(paths: Sequence[Path], columns: ColumnMap | None = None) -> di
     unlabelled = int((flows["attack"] == UNLABELLED).sum())
     attacks = np.bincount(flows["attack"].clip(0), minlength=len(recording.categories) + 1)[1:].tolist()
     protocols = {"tcp": TCP, "udp": UDP, "icmp": ICMP, "other": OTHER}
+    counts = {name: int((flows["proto"] == number).sum()) for name, number in protocols.items()}
+    size = int(flows["bytes_out"].sum(dtype=float) + flows["bytes_back"].sum(dtype=float))
     span = float((flows["start"] + flows["duration"]).max(initial=0))
     timed = "times" not in lacks and len(flows) > 0
     return {
         "format": recording.format,
         "flows": len(flows),
         "packets": int(flows["packets_out"].sum()) + int(flows["packets_back"].sum()),
-        "bytes": int(flows["bytes_out"].sum(dtype=float) + flows["bytes_back"].sum(dtype=float)),
-        "protocols": {name: int((flows["proto"] == number).sum()) for name, number in protocols.items()},
+        "bytes": None if "protocols" in lacks else size,  # the protocol decides the size of the headers
+        "protocols": {"unknown": len(flows)} if "protocols" in lacks else counts,
         "attack_flows": sum(attacks) if unlabelled < len(flows) else None,
         "unlabelled_flows": unlabelled,
         "attacks": dict(zip(recording.categories, attacks, strict=True)),
@@ -87,7 +89,7 @@ def show(summary: dict[str, Any]) -> None:
         ("Flows", count(summary["flows"])),
         ("", listed(summary["protocols"]).replace("\n", ", ")),
         ("Packets", count(summary["packets"])),
-        ("IP bytes", count(summary["bytes"])),
+        ("IP bytes", count(summary["bytes"], "unknown without protocols")),
         ("Attack flows", count(summary["attack_flows"], "no labels")),
         ("", listed(summary["attacks"])),
         ("Hosts", count(summary["hosts"], "no addresses")),

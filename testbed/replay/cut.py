@@ -11,6 +11,7 @@ from traffic.flows import (
     MTU,
     OTHER,
     OTHER_HEADERS,
+    PLANNED,
     PSH,
     TCP,
     TCP_HEADERS,
@@ -106,7 +107,7 @@ def _segment(script: np.ndarray, headers: np.ndarray, key: str) -> np.ndarray:
     script["size"] = headers[row] + np.minimum(left, room[row])
     script["seq"] += (before * (headers[row] == TCP_HEADERS)).astype(np.uint32)
     script["flags"][left > room[row]] &= 0xFF ^ (FIN | PSH)
-    return script
+    return script.astype(PLANNED, copy=False)
 
 
 def fit_ports(flows: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, IPv6ExtHdrHopByHop, fragment6
 
 from notation import InputError
+from testbed.replay.cut import Cut
 from traffic import flows as f
 from traffic.readers import captures, read, source
 
@@ -20,6 +21,10 @@ LINKS = {
     "Ethernet": (1, MACS + b"\x08\x00"),
     "QinQ": (1, MACS + bytes.fromhex("88a8 0001 8100 0002 0800")),
     "MPLS": (1, MACS + bytes.fromhex("8847 00001040 00002140")),
+    "pseudowire": (1, MACS + bytes.fromhex("8847 00002140 00000000") + MACS + b"\x08\x00"),
+    "pseudowire with no control word": (1, MACS + bytes.fromhex("8847 00002140") + MACS + b"\x08\x00"),
+    "pseudowire to a MAC like IPv4": (1, MACS + bytes.fromhex("8847 00002140 482ae3") + MACS[3:] + b"\x08\x00"),
+    "pseudowire to a MAC like IPv6": (1, MACS + bytes.fromhex("8847 00002140 6c2ae3") + MACS[3:] + b"\x08\x00"),
     "PPPoE": (1, MACS + bytes.fromhex("8864 1100 0001 0000 0021")),
     "loopback": (0, b"\x02\0\0\0"),
     "raw": (101, b""),
@@ -60,7 +65,7 @@ def pcapng(frames, link=101, order="<"):
 CONTAINERS = {
     "pcap": pcap,
     "big-endian nanoseconds": lambda frames, link: pcap(frames, link, ">", nano=True),
-    "headers only": lambda frames, link: pcap(frames, link, snap=68),
+    "headers only": lambda frames, link: pcap(frames, link, snap=78),
     "pcapng": pcapng,
     "big-endian pcapng, gzipped": lambda frames, link: gzip.compress(pcapng(frames, link, ">"), mtime=0),
 }
@@ -114,6 +119,40 @@ def test_fragments_and_echoes_join_their_flows(load):
         (0, f.ICMP, 7, 1, 1),
         (0, f.OTHER, 0, 1, 0),
     ]
+
+
+@given(order=st.permutations(range(6)))
+def test_fragments_join_their_flow_in_any_order(load, order):
+    datagrams = [IP(src=A, dst=B, id=port) / UDP(sport=port, dport=53) / bytes(2500) for port in (7000, 7001)]
+    frames = [bytes(piece) for datagram in datagrams for piece in fragment(datagram, 1000)]
+    flows = load(pcap([frames[at] for at in order])).flows
+    assert sorted(flows[["sport", "dport", "packets_out"]].tolist()) == [(7000, 53, 3), (7001, 53, 3)]
+
+
+def test_a_packet_over_65535_bytes_keeps_its_size(load):
+    big = bytes(IP(src=A, dst=B, len=0) / TCP(sport=4000, dport=80, flags="A")) + bytes(184_960)
+    recording = load(pcap([*TALK[:2], big]))
+    assert recording.flows["bytes_out"].tolist() == [185_040]
+    cut = Cut(recording)
+    cut.fit_sizes("recorded")
+    assert (cut.script.dtype, cut.script["size"].max(), (cut.script["size"] - 40).sum()) == (f.PLANNED, 1500, 184_960)
+
+
+@pytest.mark.parametrize(
+    ("first", "answer", "server"),
+    [
+        (TCP(sport=443, dport=50000, flags="PA"), TCP(sport=50000, dport=443, flags="A"), A),
+        (TCP(sport=8080, dport=50000, flags="PA"), None, A),
+        (TCP(sport=20, dport=50000, flags="S"), TCP(sport=50000, dport=20, flags="SA"), B),
+        (TCP(sport=800, dport=2049, flags="PA"), None, B),
+        (UDP(sport=443, dport=50000), UDP(sport=50000, dport=443), A),
+        (UDP(sport=123, dport=50000), None, B),
+    ],
+)
+def test_without_a_handshake_the_ports_tell_the_server(load, first, answer, server):
+    recording = load(pcap([bytes(OUT / first), *([bytes(BACK / answer)] if answer else [])]))
+    assert [recording.addresses[host] for host in recording.flows["target"]] == [server]
+    assert recording.packets["back"][0] == (server == A)
 
 
 def test_frames_left_out_are_counted_by_cause(load):

@@ -18,6 +18,7 @@ from traffic.readers.cells import flag_bits
 from traffic.readers.columns import ColumnMap
 from traffic.readers.formats import UNSW_NAMES
 from traffic.readers.unsw import raw_columns
+from traffic.schedule import Schedule
 
 EPOCH = 1_700_000_000  # 2023-11-14 22:13:20 UTC
 A, B = "192.0.2.1", "198.51.100.2"
@@ -63,6 +64,18 @@ LOGS = {
         "ts,te,td,sa,da,sp,dp,pr,flg,ipkt,ibyt,opkt,obyt\n",
         f"2023-11-14 22:13:20,2023-11-14 22:13:21,1.50,{A},{B},4000,80,TCP,...AP.SF,5,600,5,4000\n",
     ),
+    "nfdump 1.7.5": (
+        "firstSeen,duration,proto,srcAddr,srcPort,dstAddr,dstPort,flags,inPackets,inBytes,outPackets,outBytes\n",
+        f"2023-11-14 22:13:20.000,1.5,6,{A},4000,{B},80,...AP.SF,5,600,5,4000\n",
+    ),
+    **{
+        f"cicflowmeter-python in {unit}": (
+            "src_ip,dst_ip,src_port,dst_port,protocol,timestamp,flow_duration,flow_pkts_s,tot_fwd_pkts,tot_bwd_pkts,"
+            "totlen_fwd_pkts,totlen_bwd_pkts,fin_flag_cnt,syn_flag_cnt,rst_flag_cnt,ack_flag_cnt\n",
+            f"{A},{B},4000,80,6,2023-11-14 22:13:20,{duration},6.666666666666667,5,5,670,4070,2,2,0,9\n",
+        )
+        for unit, duration in (("seconds", 1.5), ("microseconds", 1_500_000))
+    },
     "suricata": ("", json.dumps(eve("2023-11-15T00:13:20.000000+0200", "2023-11-15T00:13:21.5+0200")) + "\n"),
     "nf-netflow": (
         "FLOW_START_MILLISECONDS,IPV4_SRC_ADDR,L4_SRC_PORT,IPV4_DST_ADDR,L4_DST_PORT,PROTOCOL,IN_BYTES,IN_PKTS,"
@@ -119,12 +132,19 @@ def test_every_format_gives_the_same_flow(load, name, pack):
         (["9:00", "12:00", "1:00", "5:00"], [9, 12, 13, 17]),
         (["6:00", "7:00", "8:00"], [6, 7, 8]),
         (["1:00", "9:00", "13:00"], [1, 9, 13]),
+        (["3:00", "4:00"], [3, 4]),
         (["1:00 AM", "9:00 AM"], [1, 9]),
     ],
 )
 def test_afternoons_on_an_unmarked_twelve_hour_clock_follow_their_mornings(load, written, meant):
     recording = load(*(log("cicflowmeter", 1).replace("10:13:20 PM", time) for time in written))
     assert ((recording.epoch + recording.flows["start"]) % 86400 / 3600).tolist() == meant
+
+
+def test_an_afternoon_of_cic_ids2017_needs_no_morning(load):
+    recording = load(log("cicflowmeter", 1).replace("14/11/2023 10:13:20 PM", "7/7/2017 3:10"))
+    assert recording.epoch % 86400 == 15 * 3600 + 600
+    assert "no AM or PM" in load(log("cicflowmeter", 1).replace("10:13:20 PM", "3:10")).notes[-1]
 
 
 def test_an_unmarked_clock_that_goes_right_round_is_refused(load):
@@ -197,10 +217,90 @@ def test_background_and_unknown_labels_are_not_benign(load):
         ("SPA_SPA", f.OPEN),
         ("SRPA_SPA", f.RESET),
         ("PA_PA", f.MIDSTREAM),
+        ("FSPA", f.CLOSED),
+        ("s", f.HALF_OPEN),
+        ("sS", f.HALF_OPEN),
+        ("sSR", f.HALF_OPEN),
+        ("sR", f.REFUSED),
+        ("sSE", f.OPEN),
+        ("sSER", f.RESET),
+        ("sSEfF", f.CLOSED),
+        ("EfF", f.MIDSTREAM),
     ],
 )
 def test_state_follows_the_flags(load, flags, state):
     assert load(log("argus", 1).replace("FSPA_FSPA", flags)).flows["state"].tolist() == [state]
+
+
+def test_an_unknown_state_is_named(load):
+    assert 'unknown TCP state in "State"' in load(log("argus").replace("FSPA_FSPA", "WAIT")).notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("amounts", "state"),
+    [((3, 3, 180, 120), f.REFUSED), ((2, 1, 100, 60), f.HALF_OPEN), ((3, 3, 164, 152), f.RESET)],
+)
+def test_a_reset_with_no_room_for_a_handshake_had_none(load, amounts, state):
+    row = unsw_row(state="RST", **dict(zip(("spkts", "dpkts", "sbytes", "dbytes"), amounts, strict=True)))
+    assert load(row).flows["state"].tolist() == [state]
+
+
+def cic_row(out, back, fins, syns, resets, acks):
+    return LOGS["cicflowmeter"][1].replace(
+        "5,5,400.0,3800.0,2,2,0,9", f"{out},{back},0,0,{fins},{syns},{resets},{acks}"
+    )
+
+
+def test_flag_counts_are_trusted_or_not_for_a_whole_file(load, monkeypatch):
+    monkeypatch.setattr(rows, "BLOCK", 777)
+    monkeypatch.setattr(source, "MAX_RECORD", 500)
+    header, flood = LOGS["cicflowmeter"][0], cic_row(1, 0, 0, 1, 0, 0) * 40
+    scans = cic_row(1, 1, 0, 1, 1, 1) + cic_row(1, 1, 0, 2, 0, 1) + cic_row(2, 1, 0, 2, 1, 1)
+    assert load(header + flood).flows["state"].tolist() == [f.HALF_OPEN] * 40
+    assert load(header + scans).flows["state"].tolist() == [f.REFUSED, f.HALF_OPEN, f.HALF_OPEN]
+    first_packet_only = header + flood + cic_row(5, 5, 0, 0, 0, 1)
+    assert load(first_packet_only, header + flood).flows["state"].tolist() == [f.MIDSTREAM] * 41 + [f.HALF_OPEN] * 40
+
+
+def test_attempted_attacks_are_benign(load):
+    header, row = LOGS["cicflowmeter"]
+    recording = load(header + row.replace("BENIGN", "DoS Hulk - Attempted") + row.replace("BENIGN", "DoS Hulk"))
+    assert (recording.flows["attack"].tolist(), recording.categories) == ([f.BENIGN, 1], ["DoS Hulk"])
+
+
+def test_other_zeek_logs_among_the_lines_are_skipped(load):
+    dns = {key: value for key, value in ZEEK.items() if key.startswith(("ts", "id", "proto"))}
+    others = [dns, dns | {"_path": "dns"}, ZEEK | {"_path": "conn_long"}] * 20
+    recording = load("".join(json.dumps(record) + "\n" for record in others) + log("zeek as JSON"))
+    assert_is_the_connection(recording)
+    assert recording.skipped == {"not a flow event": 60}
+
+
+def one_way(second, back, flags, packets=1, port=4000):
+    ends = f"{B},{A},80,{port}" if back else f"{A},{B},{port},80"
+    return f"2023-11-14 22:13:{second},,0,{ends},TCP,{flags},{packets},{40 * packets},0,0\n"
+
+
+SYN_ACK, RST_ACK = f.SYN | f.ACK, f.RST | f.ACK
+
+
+@pytest.mark.parametrize(
+    ("records", "flows", "sent"),
+    [
+        ([(20, 0, "S"), (20, 1, "AS")], 1, [(0, f.SYN), (1, SYN_ACK)]),
+        ([(20, 1, "AR"), (20, 0, "S")], 1, [(0, f.SYN), (1, RST_ACK)]),
+        ([(20, 0, "S"), (20, 1, "AR"), (21, 0, "S"), (21, 1, "AR")], 2, [(0, f.SYN), (1, RST_ACK)] * 2),
+        ([(20, 1, "AS"), (20, 0, "AS", 2)], 1, [(0, f.SYN), (1, SYN_ACK), (0, f.ACK)]),
+        ([(20, 0, "S"), (40, 1, "AS")], 2, [(0, f.SYN), (1, SYN_ACK)]),
+        ([(20, 0, "S"), (21, 1, "AR", 1, 4001)], 2, [(0, f.SYN), (1, RST_ACK)]),
+    ],
+)
+def test_one_way_records_are_sent_as_their_connections(load, records, flows, sent):
+    text = LOGS["nfdump"][0] + "".join(one_way(*record) for record in records)
+    assert len(load(text).flows) == len(records)
+    recording = load(text, packets=True)
+    assert recording.flows[["client", "dport"]].tolist() == [(0, 80)] * flows
+    assert Schedule(recording.flows).until(np.inf)[["back", "flags"]].tolist() == sent
 
 
 def test_what_is_left_out_is_counted_by_cause(load):
@@ -245,6 +345,27 @@ def test_a_column_map_gives_names_and_units(load):
     assert (recording.epoch, recording.addresses) == (EPOCH, [A, B])
     with pytest.raises(InputError, match=r'"sizes".*did you mean "size"'):
         load(text, columns=ColumnMap(**MAP | {"bytes_out": "sizes"}))
+
+
+@pytest.mark.parametrize("word", ["none", "-", "N/A", ""])
+def test_a_column_map_can_call_any_label_benign(load, word):
+    text = "when,a,b,p,n,size,kind\n" + "".join(f"{EPOCH},{A},{B},udp,1,50,{kind}\n" for kind in (word, "null", "scan"))
+    recording = load(text, columns=ColumnMap(**MAP, label="kind", benign=word))
+    assert recording.flows["attack"].tolist() == [f.BENIGN, f.UNLABELLED if word else f.BENIGN, 1]
+
+
+def test_a_likely_label_column_is_read_or_named(load):
+    assert load(log("argus").replace("Label", "Target").replace("flow=Background", "1")).categories == ["attack"]
+    assert 'If "Is attack" holds them' in load(log("argus").replace("Label", "Is attack")).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("clock", "spelling"),
+    [("00.500000", ".%f"), ("00.5", ".%f"), ("00,50", ",%f"), ("00:500", ":%f"), ("00500000", "%f"), ("00.5", "%.f")],
+)
+def test_a_time_format_reads_fractions_as_python_does(load, clock, spelling):
+    text = f"when;a;b;p;n;size\n01/02/1970 00:00:{clock};{A};{B};udp;1;50\n"
+    assert load(text, columns=ColumnMap(**MAP, time_format=f"%m/%d/%Y %H:%M:%S{spelling}")).epoch == 86400.5
 
 
 def test_an_ambiguous_date_needs_its_format(load):

@@ -15,7 +15,10 @@ from traffic.readers.source import are_captures
 
 
 def read(paths: Sequence[Path], columns: ColumnMap | None = None, *, packets: bool = False) -> Recording:
-    """The flows of files in one format. With `packets`, a capture also keeps its packets."""
+    """The flows of files in one format.
+
+    With `packets` they are fit to be sent: a capture keeps its packets, and one-way records join their replies.
+    """
     if are_captures(paths):
         from traffic.readers.captures import read_captures
 
@@ -23,6 +26,6 @@ def read(paths: Sequence[Path], columns: ColumnMap | None = None, *, packets: bo
     else:
         from traffic.readers.logs import Log
 
-        recording = Log(columns).read(paths)
+        recording = Log(columns).read(paths, join=packets)
     require_flows(paths, recording)
     return recording

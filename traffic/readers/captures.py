@@ -13,8 +13,9 @@ from traffic import flows as f
 from traffic.meter import LINGER_S, Meter
 from traffic.readers import frames
 from traffic.readers import source as limits
-from traffic.readers.recording import assemble, tcp_state
+from traffic.readers.recording import assemble
 from traffic.readers.source import PCAP, PCAPNG, Source, check_limit, opened
+from traffic.readers.states import from_server, tcp_state, turn_round
 
 IDLE_S = 120.0  # longer than the live meter's, so that a connection that pauses stays one flow
 BATCH = 1 << 15  # packets
@@ -22,6 +23,8 @@ _REORDER = 1 << 10  # packets held back, in case the next ones are stamped earli
 _BIG_ENDIAN = {b"\x1a\x2b\x3c\x4d": True, b"\x4d\x3c\x2b\x1a": False}
 _RESOLUTION, _OFFSET = 9, 14  # options of a pcapng interface
 _MAX_INTERFACES = 1024
+# PLANNED, for the rare capture with packets over 65,535 bytes. A replay cuts them to size.
+_OVERSIZED = np.dtype([(name, "u4" if name == "size" else f.PLANNED[name]) for name in f.PLANNED.names or ()])
 
 
 def read_captures(paths: Sequence[Path], keep_packets: bool) -> f.Recording:
@@ -63,7 +66,7 @@ def read_captures(paths: Sequence[Path], keep_packets: bool) -> f.Recording:
 
 
 class _Decoder:
-    """Reads files into PACKETs whose addresses are numbers, the same in all the files."""
+    """Reads files into packets whose addresses are numbers, the same in all the files."""
 
     def __init__(self, limited: bool = False) -> None:
         self.base = np.array([-1])
@@ -71,7 +74,6 @@ class _Decoder:
         self._limited, self._count = limited, 0
         self._hosts = np.zeros((limits.MAX_ADDRESSES + 2 * BATCH + 1, 2), np.int64)
         self._index = np.zeros(2 << len(self._hosts).bit_length(), np.int32)
-        self._fragments = np.zeros(1 << 16, frames.FRAGMENT)
         self._causes = np.zeros(len(frames.CAUSES), np.int64)
         self._cut = 0
         self._links: set[int] = set()
@@ -118,8 +120,8 @@ class _Decoder:
         interfaces = np.array([] if blocks else [(link, ticks, 0)], frames.INTERFACE_ROW)
         buffer[:24] = np.frombuffer(head, np.uint8)
         at, end = 0 if blocks else 24, 24
-        tables = self.base, self._hosts, self._index, self._fragments, self._causes
-        batch, count = np.zeros(BATCH, f.PACKET), 0
+        tables = self.base, self._hosts, self._index, self._causes
+        batch, count = np.zeros(BATCH, frames.CAPTURED), 0
         while True:
             why, at, added = frames.walk(buffer[:end], at, blocks, big, interfaces, *tables, batch[count:])
             count += added
@@ -133,7 +135,7 @@ class _Decoder:
                 )
             if count == BATCH:
                 yield batch
-                batch, count = np.zeros(BATCH, f.PACKET), 0
+                batch, count = np.zeros(BATCH, frames.CAPTURED), 0
             if why == frames.MORE:
                 buffer[: end - at], at, end = buffer[at:end], 0, end - at
                 if not (added := source.stream.readinto(buffer[end:].data)):
@@ -179,17 +181,33 @@ def _first_time(path: Path) -> float:
 
 def _in_order(decoder: _Decoder, paths: Sequence[Path]) -> Iterator[np.ndarray]:
     """Batches sorted by time. Cards with several queues stamp packets slightly out of order."""
-    held = np.empty(0, f.PACKET)
+    held = np.empty(0, frames.CAPTURED)
     for path in paths:
         for batch in decoder.packets(path):
-            packets = np.concatenate([held.view(np.uint8), batch.view(np.uint8)]).view(f.PACKET)
+            packets = np.concatenate([held.view(np.uint8), batch.view(np.uint8)]).view(frames.CAPTURED)
             if (np.diff(packets["time"]) < 0).any():
                 packets = packets.take(np.argsort(packets["time"], kind="stable"))
+            _share_ports(packets)
             held = packets[-_REORDER:]
             if len(packets) > _REORDER:
                 yield packets[:-_REORDER]
     if len(held):
         yield held
+
+
+def _share_ports(packets: np.ndarray) -> None:
+    """Only a datagram's first fragment has its ports, and it need not be the first to arrive."""
+    rows = np.flatnonzero(packets["datagram"])
+    keys = np.array([packets[name][rows] for name in ("datagram", "proto", "src", "dst")])
+    order = np.lexsort(keys)
+    rows, keys = rows[order], keys[:, order]
+    for step in (1, -1):  # from the nearest earlier fragment that has ports, or else from the nearest later one
+        rows, keys = rows[::step], keys[:, ::step]
+        has_ports = (packets["sport"][rows] | packets["dport"][rows]) != 0
+        nearest = np.maximum.accumulate(np.where(has_ports, np.arange(len(rows)), 0))
+        same = (keys == keys[:, nearest]).all(axis=0)
+        for port in ("sport", "dport"):
+            packets[port][rows[same]] = packets[port][rows[nearest[same]]]
 
 
 def _flows(records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -200,6 +218,7 @@ def _flows(records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     flows["target"], flows["attack"] = records["server"], f.UNLABELLED
     flows["proto"] = np.where(np.isin(records["proto"], (f.TCP, f.UDP, f.ICMP)), records["proto"], f.OTHER)
     flows["state"] = tcp_state(records["flags_out"], records["flags_back"]) * (records["proto"] == f.TCP)
+    turn_round(flows, ((records["flags_out"] | records["flags_back"]) & f.SYN == 0) & from_server(flows))
     return records["serial"].copy(), flows
 
 
@@ -208,7 +227,7 @@ def _end(host: np.ndarray, port: np.ndarray) -> np.ndarray:
 
 
 def _planned(packets: np.ndarray, serials: np.ndarray) -> np.ndarray:
-    planned = np.zeros(len(packets), f.PLANNED)
+    planned = np.zeros(len(packets), _OVERSIZED if packets["size"].max() > 0xFFFF else f.PLANNED)
     for name in ("time", "seq", "ack", "size", "flags"):
         planned[name] = packets[name]
     planned["flow"] = serials
@@ -219,7 +238,8 @@ def _join(kept: list[tuple[np.ndarray, np.ndarray]], flows: np.ndarray) -> np.nd
     clients = _end(flows["client"], flows["sport"])
     for packets, senders in kept:
         packets["back"] = senders != clients[packets["flow"]]
-    planned = np.concatenate([packets.view(np.uint8) for packets, _ in kept]).view(f.PLANNED)
+    layout = _OVERSIZED if any(packets.dtype == _OVERSIZED for packets, _ in kept) else f.PLANNED
+    planned = np.concatenate([packets.astype(layout, copy=False).view(np.uint8) for packets, _ in kept]).view(layout)
     kept.clear()
     if (np.diff(planned["time"]) < 0).any():
         return planned.take(np.argsort(planned["time"], kind="stable"))

@@ -11,10 +11,11 @@ import numpy as np
 import polars as pl
 
 from notation import InputError
-from traffic.flows import ACK, FIN, ICMP, OTHER, PSH, RST, SYN, TCP, UDP
-from traffic.readers.formats import PER_SECOND
+from traffic.flows import ICMP, OTHER, TCP, UDP
+from traffic.readers.formats import PER_SECOND, keyword
 from traffic.readers.rows import Block
 from traffic.readers.source import LAST_TIME
+from traffic.readers.states import letter_flags
 
 UNREADABLE, NOT_IP, UNSET = -1, -2, -3
 _UNSET = ["", "-", "(empty)", "nan", "na", "n/a", "#n/a", "null", "none"]
@@ -22,22 +23,20 @@ _PROTOCOLS = {"tcp": TCP, "6": TCP, "udp": UDP, "17": UDP, "": UNSET}
 _PROTOCOLS |= dict.fromkeys(["rtp", "rtcp", "udt"], UDP)  # Argus names these by what they carry
 _PROTOCOLS |= dict.fromkeys(["icmp", "1", "ipv6-icmp", "icmp6", "icmpv6", "58"], ICMP)
 _PROTOCOLS |= dict.fromkeys(["arp", "rarp", "llc", "lldp", "ipx/spx", "man"], NOT_IP)
-_FLAGS = {"f": FIN, "s": SYN, "r": RST, "p": PSH, "a": ACK}
 _DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y", "%d.%m.%y"]
 _DAYS += ["%d-%m-%Y", "%m-%d-%Y", "%d %B %Y", "%d-%B-%Y", "%d-%B-%y", "%B %d, %Y"]
 _CLOCKS = ["T%H:%M:%S%.f", " %H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S%.f %p", " %I:%M %p"]
 _CLOCKS += ["T%H:%M:%S%.f%#z", " %H:%M:%S%.f%#z", " %H:%M:%S%.f UTC"]
 
 
+def trim(text: str | None) -> str:
+    return unicodedata.normalize("NFKC", text or "").strip(' \t\r\0"')
+
+
 def tidy(text: str | None) -> str:
     """A cell as it was meant, and empty if it stands for no value."""
-    text = unicodedata.normalize("NFKC", text or "").strip(' \t\r\0"')
+    text = trim(text)
     return "" if text.lower() in _UNSET else text
-
-
-def keyword(text: str) -> str:
-    """Also drops the ".0" that a whole number gains in a table of floats."""
-    return re.sub(r"\.0*$", "", text.lower())
 
 
 def protocol(text: str) -> int:
@@ -51,7 +50,7 @@ def flag_bits(text: str, base: int = 10) -> int:
         return int(text, 16 if text.startswith("0x") else base) & 0xFF
     except ValueError:
         letters = re.fullmatch(r"[. cenuaprsf0-9]*", text)
-        return sum(bit for letter, bit in _FLAGS.items() if letter in text) if letters else UNREADABLE
+        return letter_flags(text) if letters else UNREADABLE
 
 
 def packed_address(text: str, integers: bool) -> bytes | None:
@@ -109,9 +108,9 @@ class Cells:
         name = self.fields[field].partition("\0")[0]
         raise InputError(f'{self.path}:{self._lines[row]}: {name} is "{value}", {problem}')
 
-    def each(self, read: Callable[..., Any], *fields: str) -> np.ndarray:
+    def each(self, read: Callable[..., Any], *fields: str, clean: Callable[[str], str] = tidy) -> np.ndarray:
         """`read` of every row's cells, called once for each distinct set of them."""
-        distinct, codes = zip(*(_distinct(self.text(field)) for field in fields), strict=True)
+        distinct, codes = zip(*(_distinct(self.text(field), clean) for field in fields), strict=True)
         if len(fields) == 1:
             return np.array([read(text) for text in distinct[0]], np.int64)[codes[0]]
         shape = [max(len(texts), 1) for texts in distinct]
@@ -214,17 +213,22 @@ def _holds(text: pl.Series, pattern: str) -> np.ndarray:
     return text.str.contains(pattern).fill_null(False).to_numpy()
 
 
-def _distinct(text: pl.Series) -> tuple[list[str], np.ndarray]:
-    """The distinct cells, tidied, and each row's place among them."""
+def _distinct(text: pl.Series, clean: Callable[[str], str] = tidy) -> tuple[list[str], np.ndarray]:
+    """The distinct cells, cleaned, and each row's place among them."""
     text = text.fill_null("")
     distinct = text.unique(maintain_order=True)
-    return [tidy(cell) for cell in distinct.to_list()], text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+    return [clean(cell) for cell in distinct.to_list()], text.cast(pl.Enum(distinct)).to_physical().to_numpy()
 
 
 def _dates(text: pl.Series, spelling: str) -> np.ndarray:
     """A date without a zone is taken as UTC."""
+    # Users write Python's directives. To Polars %f counts nanoseconds, and %Z skips the zone's name unread.
+    if mark := re.search("[,:](?=%f)", spelling):
+        text = text.str.replace(rf"^(.*){mark[0]}(\d)", "${1}.${2}")
+    directives = re.sub("[.,:]%f", "%.f", spelling).replace("%f", "%6f").replace("%Z", "UTC")
     try:
-        dates = text.str.strip_chars().str.to_datetime(spelling, time_unit="us", strict=False)
+        dates = text.str.strip_chars().str.replace("GMT$", "UTC") if "%Z" in spelling else text.str.strip_chars()
+        dates = dates.str.to_datetime(directives, time_unit="us", strict=False)
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f'time_format "{spelling}": {cause}; write it as in %d/%m/%Y %H:%M:%S') from None

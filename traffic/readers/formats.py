@@ -7,15 +7,16 @@ that may be absent. A file without `start`, `src` or `dst` can be counted, but n
     packets_out, packets_back, bytes_out, bytes_back; or packets_total, bytes_total beside the `_out` ones
     state (see `states`); or flags_out, flags_back; or the counts syns, acks, fins, resets
     label, category (the attack's name, where the label only says that it is one)
-    event (rows with another value than "flow" are skipped)
+    rate (packets a second, for a tool whose unit of duration depends on its version)
+    event (rows with a value outside `events` are skipped)
 """
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from traffic.flows import CLOSED, HALF_OPEN, MIDSTREAM, OPEN, REFUSED, RESET
 from traffic.readers.columns import BENIGN_LABELS, UNLABELLED_LABELS, ColumnMap
+from traffic.readers.states import ARGUS_STATES, STATES, ZEEK_STATES
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 FORMULA = r"'*[-=+@\t\r]"  # how a cell starts that a spreadsheet would run; an export puts an apostrophe before it
@@ -40,9 +41,16 @@ class Format:
     benign: tuple[str, ...] = BENIGN_LABELS
     unlabelled: tuple[str, ...] = UNLABELLED_LABELS
     relabel: Callable[[str, str], tuple[str, str]] = lambda label, category: (label, category)
+    events: tuple[str, ...] = ()
+    one_way: bool = False  # each direction of a connection has a record of its own
+    header_mark: str = ""  # a pattern that the header must hold, where another format has the same columns
     json_mark: str | None = None  # the key that tells this format's JSON lines from others
-    note: str | None = None
     credit: str = ""  # for exports, where the layout is that of a data set and not just of a tool
+
+
+def keyword(text: str) -> str:
+    """Also drops the ".0" that a whole number gains in a table of floats."""
+    return re.sub(r"\.0*$", "", text.lower())
 
 
 def _columns(table: str) -> dict[str, str]:
@@ -67,6 +75,11 @@ def _ctu_label(label: str, category: str) -> tuple[str, str]:
     return "" if (match[1] or "").lower() == "to-" else match[2], category
 
 
+def _cic_label(label: str, category: str) -> tuple[str, str]:
+    """The corrected data sets mark flows that carried no attack "- Attempted"; their authors count those benign."""
+    return "benign" if re.search(r"-\s*attempted", label, re.IGNORECASE) else label, category
+
+
 def _own_label(label: str, category: str) -> tuple[str, str]:
     return re.sub(f"^'(?={FORMULA})", "", label), category
 
@@ -78,81 +91,75 @@ UNSW_NAMES = """srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl
     label""".split()  # noqa: SIM905
 _UNSW = """duration=dur proto=proto state=state packets_out=spkts packets_back=dpkts bytes_out=sbytes
     bytes_back=dbytes label?=label category?=attack_cat"""
-_ARGUS_STATES = {"fin": CLOSED, "clo": CLOSED, "con": OPEN, "est": OPEN, "tim": OPEN, "rst": RESET}
-_ARGUS_STATES |= {"req": HALF_OPEN, "acc": HALF_OPEN, "int": HALF_OPEN}
-_ZEEK_STATES = {
-    "sf": CLOSED,
-    "s1": OPEN,
-    "s2": OPEN,
-    "s3": OPEN,
-    "rsto": RESET,
-    "rstr": RESET,
-    "rej": REFUSED,
-}
-_ZEEK_STATES |= {"s0": HALF_OPEN, "rstos0": HALF_OPEN, "rstrh": HALF_OPEN, "sh": HALF_OPEN, "shr": HALF_OPEN}
-STATES = {"closed": CLOSED, "open": OPEN, "reset": RESET, "half_open": HALF_OPEN, "refused": REFUSED}
-STATES |= {"midstream": MIDSTREAM}
+_CIC = """start=Timestamp duration=Flow_Duration proto=Protocol label?=Label
+    src=Source_IP|Src_IP sport?=Source_Port|Src_Port dst=Destination_IP|Dst_IP dport?=Destination_Port|Dst_Port
+    packets_out=Total_Fwd_Packets|Total_Fwd_Packet|Tot_Fwd_Pkts
+    packets_back=Total_Backward_Packets|Total_Bwd_Packets|Tot_Bwd_Pkts
+    bytes_out=Total_Length_of_Fwd_Packets|Total_Length_of_Fwd_Packet|TotLen_Fwd_Pkts
+    bytes_back=Total_Length_of_Bwd_Packets|Total_Length_of_Bwd_Packet|TotLen_Bwd_Pkts
+    syns?=SYN_Flag_Count|SYN_Flag_Cnt acks?=ACK_Flag_Count|ACK_Flag_Cnt
+    fins?=FIN_Flag_Count|FIN_Flag_Cnt resets?=RST_Flag_Count|RST_Flag_Cnt"""
 
 UNSW = Format(
     "unsw-nb15",
     _columns(f"start=stime src=srcip sport=sport dst=dstip dport=dsport {_UNSW}"),
     time_unit="s",
-    states=_ARGUS_STATES,
+    states=ARGUS_STATES,
     vague_resets=True,
     relabel=_unsw_label,
     credit="The layout is that of UNSW-NB15, by Moustafa and Slay, UNSW Canberra, which is free for academic "
     "research: https://research.unsw.edu.au/projects/unsw-nb15-dataset.",
 )
 FORMATS = [
-    Format("unsw-nb15-partition", _columns(_UNSW), states=_ARGUS_STATES, relabel=_unsw_label),
+    Format("unsw-nb15-partition", _columns(_UNSW), states=ARGUS_STATES, relabel=_unsw_label),
     UNSW,
     Format(
         "zeek",
         _columns("""start=ts duration=duration src=id.orig_h sport=id.orig_p dst=id.resp_h dport=id.resp_p
             proto=proto state=conn_state packets_out=orig_pkts packets_back=resp_pkts bytes_out=orig_ip_bytes
-            bytes_back=resp_ip_bytes category?=detailed-label|det_label
+            bytes_back=resp_ip_bytes event?=_path category?=detailed-label|det_label
             label?=label|tunnel_parents_label_detailed-label|tunnel_parents_label_det_label"""),
         time_unit="s",
-        states=_ZEEK_STATES,
+        states=ZEEK_STATES,
         unset_is_zero=True,
         relabel=_zeek_label,
+        events=("", "conn", "conn_red"),
         json_mark="conn_state",
     ),
     Format(
         "argus",
         _columns("""start=StartTime duration=Dur src=SrcAddr sport=Sport dst=DstAddr dport=Dport proto=Proto
             state?=State packets_total=TotPkts packets_out?=SrcPkts bytes_total=TotBytes bytes_out=SrcBytes
-            label?=Label"""),
+            label?=Label|Target category?=Traffic"""),
         sizes="frame",
-        states=_ARGUS_STATES,
+        states=ARGUS_STATES,
         vague_resets=True,
         relabel=_ctu_label,
     ),
     Format(
+        "cicflowmeter-python",
+        _columns(f"{_CIC} rate?=flow_pkts_s"),
+        sizes="frame",
+        duration_unit="us",
+        header_mark=r"^(?!.*flow.?id)(?=.*src_ip).*totlen_fwd_pkts",
+    ),
+    Format(
         "cicflowmeter",
-        _columns("""start=Timestamp duration=Flow_Duration proto?=Protocol label?=Label
-            src=Source_IP|Src_IP sport?=Source_Port|Src_Port
-            dst=Destination_IP|Dst_IP dport?=Destination_Port|Dst_Port
-            packets_out=Total_Fwd_Packets|Total_Fwd_Packet|Tot_Fwd_Pkts
-            packets_back=Total_Backward_Packets|Total_Bwd_Packets|Tot_Bwd_Pkts
-            bytes_out=Total_Length_of_Fwd_Packets|Total_Length_of_Fwd_Packet|TotLen_Fwd_Pkts
-            bytes_back=Total_Length_of_Bwd_Packets|Total_Length_of_Bwd_Packet|TotLen_Bwd_Pkts
-            syns?=SYN_Flag_Count|SYN_Flag_Cnt acks?=ACK_Flag_Count|ACK_Flag_Cnt
-            fins?=FIN_Flag_Count|FIN_Flag_Cnt resets?=RST_Flag_Count|RST_Flag_Cnt"""),
+        _columns(_CIC),
         sizes="payload",
         day_first=True,
         twelve_hours=True,
         duration_unit="us",
         whole_durations=True,
-        vague_resets=True,
+        relabel=_cic_label,
         unlabelled=(*UNLABELLED_LABELS, "no label", "needmanuallabel"),
     ),
     Format(
         "nfdump",
         _columns("""start=ts|firstSeen duration=td|duration src=sa|srcAddr sport=sp|srcPort dst=da|dstAddr
-            dport=dp|dstPort proto=pr|proto flags_out?=flg|flags packets_out=ipkt|packets bytes_out=ibyt|bytes
-            packets_back?=opkt bytes_back?=obyt label?=label"""),
-        note="NetFlow records one direction at a time, so a connection is usually two flows.",
+            dport=dp|dstPort proto=pr|proto flags_out?=flg|flags packets_out=ipkt|packets|inPackets
+            bytes_out=ibyt|bytes|inBytes packets_back?=opkt|outPackets bytes_back?=obyt|outBytes label?=label"""),
+        one_way=True,
     ),
     Format(
         "suricata",
@@ -162,6 +169,7 @@ FORMATS = [
             bytes_back=flow.bytes_toclient"""),
         sizes="frame",
         flags_base=16,
+        events=("flow",),
         json_mark="event_type",
     ),
     Format(
@@ -191,6 +199,6 @@ FORMATS = [
 def from_map(columns: ColumnMap) -> Format:
     settings = columns.model_dump(exclude_none=True)
     options = {key: settings.pop(key, None) for key in ("sizes", "time_unit", "time_format", "duration_unit")}
-    options |= {key: tuple(word.lower() for word in settings.pop(key)) for key in ("benign", "unlabelled")}
+    options |= {key: tuple(keyword(word.strip()) for word in settings.pop(key)) for key in ("benign", "unlabelled")}
     fields = {"flags_out" if key == "flags" else key: name.replace("|", "") for key, name in settings.items()}
-    return Format("column map", fields, integer_addresses=True, **options)
+    return Format("column map", fields, integer_addresses=True, one_way=not columns.packets_back, **options)

@@ -1,11 +1,11 @@
-"""Records of pcap and pcapng to PACKETs. Compiled code checks no index, so each read is guarded here."""
+"""Records of pcap and pcapng to packets. Compiled code checks no index, so each read is guarded here."""
 
 from typing import Any
 
 import numpy as np
 from numba import njit
 
-from traffic.flows import ICMP, TCP, UDP
+from traffic.flows import ICMP, PACKET, TCP, UDP
 from traffic.readers.source import LAST_TIME, MAX_RECORD
 
 # Why `walk` stopped.
@@ -17,8 +17,11 @@ _NOT_IP, _MALFORMED, _UNSUPPORTED, _NO_TIME, _DECODED = range(5)
 SECTION, INTERFACE = 0x0A0D0D0A, 1
 _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 2, 3, 6
 INTERFACE_ROW = np.dtype([("link", "i8"), ("ticks", "i8"), ("offset", "i8")])  # ticks a second; seconds
-FRAGMENT = np.dtype([("key", "i8"), ("sport", "u2"), ("dport", "u2")], align=True)
+# A PACKET that may be over 65,535 bytes, as with BIG TCP. `datagram` is 0, or what a datagram's fragments share.
+_FIELDS = {name: PACKET[name] for name in PACKET.names or ()} | {"node": "i1", "size": "u4", "datagram": "u4"}
+CAPTURED = np.dtype(sorted(_FIELDS.items(), key=lambda field: -np.dtype(field[1]).itemsize), align=True)
 MAPPED = 0xFFFF << 32  # an IPv4 address is kept as ::ffff:a.b.c.d
+_CARRIED = (0x0800, 0x86DD, 0x0806, 0x8100, 0x88A8, 0x9100, 0x8864, 0x8847, 0x8848)  # Ethernet types
 _MIX = -0x61C8864680B583EB  # 2**64 over the golden ratio, signed
 
 
@@ -50,7 +53,6 @@ def walk(
     base: np.ndarray,
     hosts: np.ndarray,
     index: np.ndarray,
-    fragments: np.ndarray,
     skipped: np.ndarray,
     packets: np.ndarray,
 ) -> tuple[int, int, int]:
@@ -91,10 +93,10 @@ def walk(
         if second < 0 or (base[0] >= 0 and abs(second - base[0]) > LAST_TIME):
             return DAMAGED, at, count
         end, wire_end = frame + _u32(data, frame - 8, big), frame + _u32(data, frame - 4, big)
-        start = _ip_header(data, frame, end, interface.link)
+        start = _ip_header(data, frame, end, wire_end, interface.link)
         outcome = -start - 1
         if start >= 0:
-            outcome = _decode(data, start, end, wire_end, hosts, index, fragments, packets[count])
+            outcome = _decode(data, start, end, wire_end, hosts, index, packets[count])
         if outcome == _DECODED:
             if base[0] < 0:
                 base[0] = second
@@ -107,7 +109,7 @@ def walk(
 
 
 @njit(cache=True, inline="always")
-def _ip_header(data: np.ndarray, at: int, end: int, link: int) -> int:
+def _ip_header(data: np.ndarray, at: int, end: int, wire_end: int, link: int) -> int:
     """Where the frame's IP packet starts; else minus one, minus the cause. Link types are tcpdump.org's."""
     if link in (12, 14, 101, 228, 229):  # raw IP
         return at
@@ -129,11 +131,24 @@ def _ip_header(data: np.ndarray, at: int, end: int, link: int) -> int:
             break
         elif not data[at + 2] & 1:  # an MPLS label, not the last
             at += 4
-        elif data[at + 4] >> 4 == 0 and at + 22 <= end:  # a control word, then Ethernet again
-            kind, at = _u16(data, at + 20, True), at + 22
-        else:
+        elif _is_ip(data, at + 4, end, wire_end):  # MPLS does not say what follows its last label
             return at + 4
+        elif data[at + 4] >> 4 == 0 and at + 22 <= end and _u16(data, at + 20, True) in _CARRIED:
+            kind, at = _u16(data, at + 20, True), at + 22  # a control word, then Ethernet again
+        elif at + 18 <= end:
+            kind, at = _u16(data, at + 16, True), at + 18  # Ethernet with no control word
+        else:
+            return -1 - _MALFORMED
     return at if kind in (0x0800, 0x86DD) else -1 - _NOT_IP
+
+
+@njit(cache=True)
+def _is_ip(data: np.ndarray, at: int, end: int, wire_end: int) -> bool:
+    """A MAC address may start like an IP header, but not with 0x45, nor with the length of the rest of the frame."""
+    if at + 6 > end or data[at] >> 4 not in (4, 6):
+        return False
+    size = _u16(data, at + 2, True) if data[at] >> 4 == 4 else 40 + _u16(data, at + 4, True)
+    return data[at] == 0x45 or wire_end - at - size in (0, 4)  # the frame may end with its checksum
 
 
 @njit(cache=True, inline="always")
@@ -144,8 +159,7 @@ def _decode(
     wire_end: int,
     hosts: np.ndarray,
     index: np.ndarray,
-    fragments: np.ndarray,
-    packet: Any,  # one PACKET
+    packet: Any,  # one CAPTURED
 ) -> int:
     if at + 20 > end:
         return _MALFORMED
@@ -169,11 +183,12 @@ def _decode(
     else:
         return _MALFORMED
     needed = 0 if later else 14 if proto == TCP else 4 if proto == UDP else 6 if proto == ICMP else 0
-    if size < body - at + needed or (needed and body + needed > end):
+    if not body - at + needed <= size <= MAX_RECORD or (needed and body + needed > end):
         return _MALFORMED
     packet.src = _host(data, at + (12 if version == 4 else 8), version, hosts, index)
     packet.dst = _host(data, at + (16 if version == 4 else 24), version, hosts, index)
-    packet.size, packet.proto = min(size, 0xFFFF), proto
+    packet.size, packet.proto = size, proto
+    packet.datagram = identity % 0xFFFFFFFF + 1 if later or more else 0
     packet.sport = packet.dport = packet.seq = packet.ack = packet.flags = 0
     if needed and proto == ICMP:
         packet.sport = _u16(data, body + 4, True) if data[body] == (8 if version == 4 else 128) else 0
@@ -183,13 +198,6 @@ def _decode(
     if needed and proto == TCP:
         packet.seq, packet.ack = _u32(data, body + 4, True), _u32(data, body + 8, True)
         packet.flags = data[body + 13]
-    if later or more:  # only the first fragment has the ports, so it leaves them for the others
-        key = ((np.int64(packet.src) << 32 | np.int64(packet.dst)) * _MIX + (identity << 8 | proto)) * _MIX
-        first = fragments[key >> 40 & len(fragments) - 1]
-        if not later:
-            first.key, first.sport, first.dport = key, packet.sport, packet.dport
-        elif first.key == key:
-            packet.sport, packet.dport = first.sport, first.dport
     return _DECODED
 
 

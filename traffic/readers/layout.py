@@ -1,6 +1,7 @@
 """Recognising a flow log by its first lines: its format, its separator, and which column is which."""
 
 import csv
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -14,7 +15,14 @@ from traffic.readers.formats import FORMATS, UNSW, UNSW_NAMES, Format
 JSON = "json"
 ADDRESS = re.compile(rb"\b\d{1,3}(\.\d{1,3}){3}\b|::|(\b[0-9a-fA-F]{1,4}:){7}")
 _TITLE_LINES = 40  # how far down the header may be
-_PLACING = {"start": "times", "src": "addresses", "dst": "addresses"}  # what replay cannot do without
+# What replay cannot do without.
+_PLACING = {
+    "start": "times",
+    "src": "addresses",
+    "dst": "addresses",
+    "proto": "protocols",
+}
+_LIKE_A_LABEL = re.compile(r"label|class$|attack|malicious|anomal|categor|tactic|^(target|type|tag|y)$")
 _MAP_ADVICE = "for another CSV layout, give a column map (see docs/data.md)"
 
 
@@ -30,6 +38,14 @@ class Layout:
     def lacks(self) -> str:
         """What keeps these flows from being replayed, if anything does."""
         return " or ".join(sorted({what for field, what in _PLACING.items() if field not in self.fields}))
+
+    @property
+    def unread_labels(self) -> list[str]:
+        """Columns that may hold labels, in a file that is read as having none."""
+        if "label" in self.fields or "category" in self.fields:
+            return []
+        unread = (name.partition("\0")[0] for name in self.names if "\0" in name)
+        return [name for name in unread if _LIKE_A_LABEL.search(plain(name))]
 
 
 def plain(name: str) -> str:
@@ -48,7 +64,7 @@ def recognise(path: Path, head: bytes, given: Format | None) -> Layout:
         )
     for number, line in enumerate(lines):
         if re.match(r'\s*\{\s*"', line):
-            return _json_layout(path, lines, number, given)
+            return _json_layout(path, head.decode("utf-8-sig", "replace").splitlines(), number, given)
         if re.match(r"\s*\[\s*(\{|$)", line):
             raise InputError(f"{path}: this is a JSON array; write one object a line, as `jq -c '.[]'` does")
     rows = [_split(line) for line in lines]
@@ -105,6 +121,8 @@ def _best(header: Sequence[str], formats: Sequence[Format]) -> tuple[int, Format
     keys = set(map(plain, header))
     scores = [
         sum(not keys.isdisjoint(map(plain, spellings.split("|"))) for spellings in entry.columns.values())
+        if re.search(entry.header_mark, ",".join(header), re.IGNORECASE)
+        else 0
         for entry in formats
     ]
     return max(scores), formats[scores.index(max(scores))]
@@ -128,7 +146,9 @@ def _is_raw_unsw(cells: list[str]) -> bool:
 
 def _json_layout(path: Path, lines: list[str], first: int, given: Format | None) -> Layout:
     keys: dict[str, str] = {}
-    for line in lines[first:]:
+    marks = "|".join(entry.json_mark for entry in FORMATS if entry.json_mark)
+    telling = (line for line in lines[first:] if re.search(marks, line, re.IGNORECASE))  # among other logs' lines
+    for line in itertools.islice(telling, _TITLE_LINES):
         try:
             keys |= {plain(key): key for key in _keys(json.loads(line)) if re.fullmatch(r"[\w.]+", key)}
         except (ValueError, RecursionError):

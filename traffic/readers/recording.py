@@ -1,4 +1,4 @@
-"""What logs and captures share: a TCP flow's state from its flags, and the final order of a recording."""
+"""What logs and captures share: the final order of a recording."""
 
 import socket
 from collections import Counter
@@ -8,20 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from notation import InputError
-from traffic.flows import ACK, CLOSED, FIN, HALF_OPEN, MIDSTREAM, OPEN, REFUSED, RESET, RST, SYN, Recording
-
-
-def tcp_state(out: np.ndarray, back: np.ndarray) -> np.ndarray:
-    """From all the flags sent each way; `back` is 0 where a record covers one direction, or both in one."""
-    unfinished = out & ACK == 0
-    rules = {
-        MIDSTREAM: (out | back) & SYN == 0,
-        REFUSED: unfinished & (back & (SYN | RST) == RST),
-        HALF_OPEN: unfinished,
-        CLOSED: (out & FIN != 0) & ((back & FIN != 0) | (back == 0)),
-        RESET: (out | back) & RST != 0,
-    }
-    return np.select(list(rules.values()), list(rules), OPEN)
+from traffic.flows import Recording
 
 
 def require_flows(paths: Sequence[Path], recording: Recording) -> None:

@@ -78,8 +78,8 @@ def _check_rows(source: Source, layout: Layout, first: bytes) -> None:
 
 
 def _count_rows(layout: Layout, text: bytes) -> int:
-    if event := layout.fields.get("event"):  # most lines of an event log may be something else
-        return len(re.findall(rb'"%s"\s*:\s*"flow"' % re.escape(event).encode(), text))
+    if layout.separator == JSON:  # most lines may be something else
+        return len(re.findall(rb'"conn_state"|"event_type"\s*:\s*"flow"', text))
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
