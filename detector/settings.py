@@ -115,11 +115,6 @@ class Choice(Settings):
         return self.name or self.use.rpartition(":")[2]
 
     @property
-    def file(self) -> Path:
-        """Of a user's class."""
-        return Path(self.use.rpartition(":")[0])
-
-    @property
     def entry(self) -> Entry | None:
         return CATALOGUE.get(self.use)
 

@@ -14,7 +14,7 @@ import yaml
 
 from notation import InputError, RunError
 from testbed import cache
-from testbed.document import Document, dump
+from testbed.document import Document, Place, dump
 from testbed.folder import publishing
 from testbed.parcel import Parcel, moved, pack
 from testbed.pool import Cell, Ending, Pool
@@ -123,6 +123,8 @@ def _visit(cell: Cell, code: str, parcel: Parcel) -> tuple[str | None, dict[str,
         if failure:
             return failure.replace(str(root), ""), {}
         files = {p.relative_to(scratch).as_posix(): p.read_bytes() for p in Path(scratch).rglob("*") if p.is_file()}
-    saved = Document(yaml.safe_load(files["scenario.yaml"]))
-    files["scenario.yaml"] = dump(with_paths(saved, lambda _, file: file.removeprefix(str(root))).data).encode()
+    for name in files:
+        if name == "scenario.yaml" or name.startswith("scenarios/"):  # they may name files that were not copied
+            saved = Document(yaml.safe_load(files[name]), {(): Place(name, root)})
+            files[name] = dump(with_paths(saved, lambda _, file: file.removeprefix(str(root))).data).encode()
     return None, files | {name: files[name].replace(bytes(root), b"") for name in ("metrics.json", "report.html")}

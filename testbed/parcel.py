@@ -14,7 +14,7 @@ from notation import RunError
 from testbed import cache
 from testbed.document import Document, Key
 from testbed.folder import locked, sha256
-from testbed.scenario import TRAINING_SCENARIO, locate, open_scenario, with_paths
+from testbed.scenario import TRAINING_SCENARIO, locate, open_scenario, plain_word_files, with_paths
 
 MOST_BYTES = 256 << 20  # in all; the files past this must be on the other machine already
 
@@ -24,6 +24,7 @@ class Parcel:
     hashes: dict[str, str] = field(default_factory=dict)  # of plug-ins and data, by path
     contents: dict[str, bytes] = field(default_factory=dict)  # of those that travel
     scenarios: dict[str, dict[str, Any]] = field(default_factory=dict)  # for training, with `extends` followed
+    words: dict[str, str] = field(default_factory=dict)  # hashes of the files that plain words name, which stay
 
     def unpack(self, folder: Path) -> Path:
         """Once for each folder. Returns the root."""
@@ -64,6 +65,7 @@ def survey(documents: Iterable[Document]) -> tuple[Parcel, list[Document]]:
                 parcel.hashes[file] = _hash(file)
             return file
 
+        parcel.words |= {word: _hash(word) for word in plain_word_files(written) if word not in parcel.words}
         return with_paths(written, note)
 
     return parcel, [*map(absolute, documents)]
@@ -79,7 +81,8 @@ def pack(documents: Iterable[Document]) -> tuple[Parcel, list[Document]]:
 
 
 def moved(written: Document, root: Path) -> Document:
-    return with_paths(written, lambda _, file: f"{root}{file}")
+    """Once the parcel is unpacked there."""
+    return with_paths(written, lambda _, file: f"{root}{file}", root)
 
 
 def _hash(file: str) -> str:

@@ -16,6 +16,7 @@ from detector.settings import Choice
 from detector.trust import Trust
 from notation import RunError
 from testbed import cache, scoring
+from testbed.copies import identity
 from testbed.lessons import Lessons
 from testbed.models import FIXED_RULE, Model, use_one_thread
 
@@ -35,7 +36,7 @@ class Recipe:
         if choice.entry:
             source = [choice.entry.where, choice.options().model_dump(exclude={"vet"})]
         else:
-            source = [choice.use, choice.file.read_bytes().hex(), choice.options()]
+            source = identity(choice)
         peers = school.cliques.tolist(), school.placement[choice.label].tolist()
         budget, trained = school.scenario.detectors.false_alerts, self.trained and self.trained[1]
         return cache.digest(self.train.key, source, peers, budget, trained)

@@ -2,7 +2,6 @@
 
 import json
 import platform
-import shutil
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -11,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import yaml
 
 from detector.window import FEATURES
 from notation import InputError
@@ -32,11 +30,6 @@ _PACKETS_PER_FILE = 2_000_000
 
 def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], outcome: Outcome, truth: Truth) -> None:
     scenario, plan = site.scenario, site.plan
-    (folder / "scenario.yaml").write_text(yaml.safe_dump(scenario.plain(), sort_keys=False), "utf-8")
-    for choice in scenario.detectors.run:
-        if not choice.entry:
-            (folder / "detectors").mkdir(exist_ok=True)
-            shutil.copyfile(choice.file, folder / "detectors" / f"{choice.label}.py")
     manifest = {
         "format": FORMAT,
         "engine": outcome.engine,

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from testbed import recording, scoring
+from testbed.copies import Copies
 from testbed.federation import Federations
 from testbed.folder import publishing, write_json
 from testbed.latency import deliveries, measure_gossip
@@ -24,6 +25,7 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         from testbed.doctor import require_emulation
 
         require_emulation(site)
+    copies = Copies(site.scenario)
     workload = plan_run(site)
     federations = Federations(engine)
     models, notes = prepare(site, view.progress, federations)
@@ -68,6 +70,7 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         "skipped": site.playlist.skipped if site.playlist else {},
     }
     with publishing(folder) as partial:
+        copies.save(partial)
         recording.save(partial, site, workload, models, outcome, truth)
         write_json(partial / "metrics.json", metrics)
     add_report(folder)

@@ -1,7 +1,9 @@
 """The scenario as checked settings, and the cells of its sweep."""
 
+import filecmp
 import itertools
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -144,25 +146,27 @@ def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
     return result
 
 
-def with_paths(written: Document, change: Callable[[Key, str], str]) -> Document:
-    """A copy in which each file that is named has passed through `change`."""
+def with_paths(written: Document, change: Callable[[Key, str], str], root: Path | None = None) -> Document:
+    """A copy in which each file that is named has passed through `change`.
 
-    def walk(key: Key, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: walk((*key, name), item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [walk((*key, str(number)), item) for number, item in enumerate(value)]
-        if not isinstance(value, str):
-            return value
+    An option of a user's class names a file only if there is one. With a `root`, it is sought below that.
+    """
+
+    def visit(key: Key, value: str) -> str:
         dotted = ".".join(key)
-        if re.fullmatch(r"detectors\.run(\.\d+)?(\.use)?", dotted) and ".py:" in value:
+        if is_option(written, key):
+            found = os.path.isfile(f"{root}{value}") if root else bool(_option_files(written, key, value))
+            is_file = found and not _is_plain_word(value)
+        elif re.fullmatch(r"detectors\.run(\.\d+)?(\.use)?", dotted) and ".py:" in value:
             file, _, name = value.rpartition(":")
             return f"{change(key, file)}:{name}"
-        data = re.fullmatch(r"detectors\.run(\.\d+)?\.data(\.\d+)?", dotted) and _use(written, key) == "federated"
-        is_file = data or key == TRAINING_SCENARIO or re.fullmatch(r"traffic\.[^.]+\.file(\.\d+)?", dotted)
+        elif re.fullmatch(r"detectors\.run(\.\d+)?\.data(\.\d+)?", dotted):
+            is_file = _entry(written, key)[0].get("use") == "federated"
+        else:
+            is_file = key == TRAINING_SCENARIO or bool(re.fullmatch(r"traffic\.[^.]+\.file(\.\d+)?", dotted))
         return change(key, value) if is_file else value
 
-    return Document(walk((), written.data), written.places)
+    return Document(_with_texts(written.data, visit), written.places)
 
 
 def locate(written: Document, key: Key, file: str) -> str:
@@ -172,15 +176,69 @@ def locate(written: Document, key: Key, file: str) -> str:
             return str(document.find(Path(file), written.place(key).folder).resolve())
         except InputError as error:
             raise written.error(key, str(error)) from None
+    if is_option(written, key):
+        first, *others = _option_files(written, key, file)
+        if rivals := [other for other in others if not filecmp.cmp(first, other, shallow=False)]:
+            raise written.error(key, f'"{file}" could be {first} or {rivals[0]}, which differ; write the whole path')
+        return first
     path = written.place(key).folder / Path(file).expanduser()
     if not path.is_file():
         raise written.error(key, f'no file "{path}"; paths are relative to the file that names them')
     return str(path.resolve())
 
 
-def _use(written: Document, key: Key) -> Any:
+def choice_at(written: Document, key: Key) -> dict[str, Any]:
+    """The entry of `detectors.run` that holds the key, if it is a user's class."""
+    entry = _entry(written, key)[0]
+    return entry if ".py:" in str(entry.get("use")) else {}
+
+
+def is_option(written: Document, key: Key) -> bool:
+    """Of a user's class."""
+    within = _entry(written, key)[1]
+    return bool(within and choice_at(written, key)) and within[0] not in Choice.model_fields
+
+
+def plain_word_files(written: Document) -> list[str]:
+    """Options with no dot or slash that are names of files in the working folder. They may be meant as text."""
+    found = []
+
+    def visit(key: Key, value: str) -> str:
+        if is_option(written, key) and _is_plain_word(value) and os.path.isfile(value):
+            found.append(value)
+        return value
+
+    _with_texts(written.data, visit)
+    return found
+
+
+def _with_texts(value: Any, change: Callable[[Key, str], str], key: Key = ()) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_texts(item, change, (*key, name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_texts(item, change, (*key, str(number))) for number, item in enumerate(value)]
+    return change(key, value) if isinstance(value, str) else value
+
+
+def _entry(written: Document, key: Key) -> tuple[dict[str, Any], Key]:
+    """The entry of `detectors.run` that holds the key, if any, and the rest of the key."""
+    if key[:2] != ("detectors", "run"):
+        return {}, ()
     run = written.data["detectors"]["run"]
-    return (run[int(key[2])] if isinstance(run, list) else run).get("use")
+    entry, rest = (run[int(key[2])], key[3:]) if isinstance(run, list) else (run, key[2:])
+    return entry if isinstance(entry, dict) else {"use": entry}, rest
+
+
+def _is_plain_word(text: str) -> bool:
+    return "." not in text and "/" not in text
+
+
+def _option_files(written: Document, key: Key, text: str) -> list[str]:
+    """Those that it can name: beside the scenario, in the working folder, or beside the detector's own file."""
+    use = (*key[: len(key) - len(_entry(written, key)[1])], "use")
+    code = written.place(use).folder / os.path.expanduser(choice_at(written, key)["use"].rpartition(":")[0])
+    paths = [folder / os.path.expanduser(text) for folder in (written.place(key).folder, Path(), code.parent)]
+    return [str(path.parent.resolve() / path.name) for path in paths if os.path.isfile(path)]
 
 
 def _explain(written: Document, model: type[BaseModel], error: Any) -> InputError:

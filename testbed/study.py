@@ -11,6 +11,7 @@ from typing import Any
 
 from notation import InputError, RunError
 from testbed import cache
+from testbed.copies import Copies
 from testbed.document import Document
 from testbed.folder import claim, hand_over, publishing, remove_if_empty, write_json
 from testbed.parcel import survey
@@ -70,7 +71,9 @@ def _run_sweep(
 
             require_emulation(site)
     files, _ = survey(cell for _, cell in swept)
-    identity = {"engine": engine, "cells": cache.digest(identities, files.hashes, files.scenarios)}
+    identity = {"engine": engine, "cells": cache.digest(identities, files.hashes, files.scenarios, files.words)}
+    copies = Copies(scenario)
+    copies.add_sweep(written, swept)
 
     with claim(out, scenario.name, resumes=_IDENTITY) as folder:
         if not (folder / _IDENTITY).exists():
@@ -101,6 +104,7 @@ def _run_sweep(
         metrics = summarise(scenario, engine, runs)
         with publishing(folder) as partial:
             save_summary(partial, scenario, metrics)
+            copies.save(partial)
             add_report(partial)
         for at in folders:
             if _is_done(at) and not (at / "report.html").exists() and not failures.get(at):  # killed between the two

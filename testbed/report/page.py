@@ -2,7 +2,6 @@
 
 import base64
 import io
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,8 +51,8 @@ class Page:
     def say(self, *lines: str) -> None:
         self.blocks.append({"kind": "lines", "lines": lines})
 
-    def command(self, lead: str, words: Sequence[str]) -> None:
-        self.blocks.append({"kind": "command", "lead": lead, "text": shlex.join(words)})
+    def command(self, lead: str, line: str) -> None:
+        self.blocks.append({"kind": "command", "lead": lead, "text": line})
 
     def listing(self, file: str) -> None:
         self.blocks.append({"kind": "listing", "file": file, "text": (self.folder / file).read_text("utf-8")})

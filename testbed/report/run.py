@@ -1,5 +1,7 @@
 """The page of one run."""
 
+import shlex
+
 import numpy as np
 import polars as pl
 import yaml
@@ -57,15 +59,16 @@ def run_page(stored: StoredRun) -> Page:
     page.table("health", "All figures of health", facts({k: metrics[k] for k in ("packets", "gossip", "health")}))
     add_repeat(page, metrics["engine"])
     if manifest["command"][:1] == ["run"]:  # else a sweep's worker or a notebook began it
-        page.command("It was started with:", ["testbed", *manifest["command"]])
+        page.command("It was started with:", shlex.join(["testbed", *manifest["command"]]))
     page.table("manifest", "Versions, seeds and model hashes", facts(manifest))
     return page
 
 
 def add_repeat(page: Page, engine: str) -> None:
     page.section("Repeat it")
-    words = ["sudo"] * (engine == "emulate") + ["testbed", "run", "scenario.yaml", "--engine", engine]
-    page.command("In this report's folder, whose scenario has its defaults filled in:", words)
+    program = 'sudo "$(which testbed)"' if engine == "emulate" else "testbed"  # sudo resets PATH
+    lead = "In this report's folder, with testbed's environment active. The scenario has its defaults filled in:"
+    page.command(lead, f"{program} run scenario.yaml --engine {engine}")
     page.listing("scenario.yaml")
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 from pathlib import Path
 
 from testbed import closing
@@ -81,7 +82,7 @@ def reproduction_page(folder: Path, metrics: Row) -> Page:
         page.picture(path.name, path.stem.replace("_", " "), svg.read_bytes() if svg.exists() else b"")
     page.section("Repeat it")
     data = [word for file in metrics.get("files", []) for word in ("--data", file["file"])]
-    page.command("In the folder of the data:", ["testbed", "reproduce", metrics["study"], *data])
+    page.command("In the folder of the data:", shlex.join(["testbed", "reproduce", metrics["study"], *data]))
     return page
 
 

@@ -151,7 +151,10 @@ def test_a_hostile_name_stays_text_and_the_command_repeats_the_run(run, view):
     repeat, started = map(shlex.split, page.locator("pre.command").all_inner_texts())
     assert started == ["testbed", "run", "own.yaml", "--set", f"name={HOSTILE}"]
     assert repeat == ["testbed", "run", "scenario.yaml", "--engine", "simulate"]
-    assert validate(open_scenario(run.folder / repeat[2])) == validate(open_scenario(run.folder.parent / "own.yaml"))
+    copied = f"detectors.run.0={run.folder}/detectors/_Busy.py:_Busy"
+    original = open_scenario(run.folder.parent / "own.yaml", [copied])
+    assert validate(open_scenario(run.folder / repeat[2])) == validate(original)
+    assert (run.folder / "detectors/_Busy.py").read_text() == BUSY
 
 
 def test_a_copied_folder_gives_the_same_page_without_torch(run, tmp_path):
