@@ -90,10 +90,11 @@ def identity(choice: Choice) -> list[Any]:
 
 
 def _training_scenario(file: Path) -> bytes:
-    """With `extends` followed. Of its detectors, training takes only the hosts."""
+    """With `extends` followed, and without its own detectors, training scenario and sweep, which training ignores."""
     data = validate(open_scenario(file)).plain()
-    data["detectors"] = {key: value for key, value in data["detectors"].items() if key == "hosts"}
-    del data["sweep"]
+    del data["sweep"], data["detectors"]["run"]
+    data["detectors"].pop("baseline", None)
+    data["detectors"]["training"].pop("scenario", None)
     return dump(data).encode()
 
 
