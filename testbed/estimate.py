@@ -12,6 +12,7 @@ from detector.plugin_check import check_plugin
 from notation import spoken
 from testbed.document import Document
 from testbed.federation import Federations
+from testbed.memory import peak_mib
 from testbed.scenario import cells, validate
 from testbed.site import Site, open_site
 from testbed.syllabus import TRAIN, VALIDATE, episode_shape, packets_per_window, training_site
@@ -19,7 +20,6 @@ from testbed.syllabus import TRAIN, VALIDATE, episode_shape, packets_per_window,
 _SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 7e6, 12_000
 _TRAINING_S = 8  # for each learning detector
 _EMULATED_PACKET_S, _DECISION_S, _GOSSIP_S = 25e-6, 3e-3, 0.55e-3  # CPU time; the last two for each agent
-_BASE_MIB, _AGENT_MIB, _FLOW_BYTES = 900, 16, 200
 
 
 def estimate(site: Site) -> dict[str, float]:
@@ -52,8 +52,7 @@ def estimate(site: Site) -> dict[str, float]:
         "training_s": studied / _SIMULATED_PACKETS_PER_S / min(cores, 2) + learners * _TRAINING_S,
         "simulate_s": 5 + packets / _SIMULATED_PACKETS_PER_S + agents * site.windows / _SIMULATED_HOST_WINDOWS_PER_S,
         "emulate_s": 10 + site.plan.hosts / 25 + site.duration * site.scenario.slowdown,
-        "simulate_mib": _BASE_MIB + flows * _FLOW_BYTES / 2**20,
-        "emulate_mib": _BASE_MIB + flows * _FLOW_BYTES / 2**20 + agents * _AGENT_MIB,
+        **{f"{engine}_mib": mib for engine, mib in peak_mib(site, school).items()},
         "slowdown_to_be_valid": math.ceil(load),
         # CPU wait may be a quarter of the link delay, for a share of 0.2.
         "slowdown_for_latency": math.ceil(4 * waiting / on_links) if on_links else 1,
