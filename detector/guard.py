@@ -3,6 +3,7 @@
 import mmap
 import os
 import signal
+import struct
 import time
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from notation import RunError
 
 NOTE_BYTES = 4096
 _TICKS = 10  # looks at a call within its limit
+_PULSE = struct.Struct("dd")  # when Python last ran in the call, and the call's limit
 
 
 class CrashNote:
@@ -27,14 +29,22 @@ class CrashNote:
         global _note
         _note = self
 
-    def write(self, text: bytes) -> None:
-        text = text[: NOTE_BYTES - 1] + b"\0"
-        self._memory[: len(text)] = text
+    def write(self, text: bytes, limit: float = 0.0) -> None:
+        note = (_PULSE.pack(time.monotonic(), limit) + text)[: NOTE_BYTES - 1] + b"\0"
+        self._memory[: len(note)] = note
+
+    def pulse(self) -> tuple[float, float]:
+        """A value that changes for as long as a call can be interrupted, and its limit, which is 0 between calls."""
+        return _PULSE.unpack_from(self._memory)
+
+    @property
+    def culprit(self) -> str:
+        return os.fsdecode(self._memory[_PULSE.size :].partition(b"\0")[0])
 
     def explain(self, status: int) -> str | None:
         """Why the child ended, if that was in a user's code. A negative status is a signal."""
-        if text := os.fsdecode(self._memory[:].partition(b"\0")[0]):
-            return f"{text} ended its process with {'signal' if status < 0 else 'status'} {abs(status)}"
+        if self.culprit:
+            return f"{self.culprit} ended its process with {'signal' if status < 0 else 'status'} {abs(status)}"
         return None
 
 
@@ -55,6 +65,7 @@ class _Timer:
         self._last: tuple[float, float] | None = None
 
     def tick(self, *_: object) -> None:
+        _note.write(self.culprit, self.limit)
         now, cpu = time.monotonic(), time.process_time()
         awake = cpu + _queued_s()
         if self._last:
@@ -98,7 +109,7 @@ class Guard:
         ours = os.getcwd()
         _timer.limit, _timer.culprit = limit, os.fsencode(f"{self.file}: {self.name}")
         _timer.restart()
-        _note.write(_timer.culprit)
+        _note.write(_timer.culprit, limit)
         signal.setitimer(signal.ITIMER_REAL, limit / _TICKS, limit / _TICKS)
         try:
             if self.folder:

@@ -26,6 +26,8 @@ from testbed.view import View
 
 _T = TypeVar("_T")
 _EXIT_S = 2  # for exit handlers; a thread that the user's code left running is not waited for
+_POLL_S = 0.25
+_STUCK_LIMITS = 6  # compiled code cannot be interrupted, so a call that stays there for this many limits is killed
 _INTERRUPT = signal.SIGUSR1  # stands for Ctrl-C, which a terminal would otherwise deliver a second time
 
 
@@ -38,19 +40,19 @@ def isolated(detectors: Iterable[str], work: Callable[[View], _T], view: View) -
     environment = {"PYTHONHASHSEED": "0", **os.environ, "PYTHONPATH": python_environment()["PYTHONPATH"]}
     with ours, theirs, tempfile.TemporaryFile() as file:
         file.truncate(NOTE_BYTES)
-        descriptors = theirs.fileno(), file.fileno()
+        note, descriptors = CrashNote(file.fileno()), (theirs.fileno(), file.fileno())
         command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve{descriptors}"]
         with subprocess.Popen(command, pass_fds=descriptors, env=environment) as child:
             try:
                 theirs.close()
                 ours.send((sys.argv, sys.path, pickle.dumps(work)))
-                ending = _follow(child, ours, view)
+                ending = _follow(child, ours, note, view)
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(_EXIT_S)
             finally:
                 child.kill()
         if not ending:
-            culprit = CrashNote(file.fileno()).explain(child.returncode)
+            culprit = note.explain(child.returncode)
             raise RunError(culprit or f"the process that ran your detector ended with status {child.returncode}")
     result, error, view.interrupted = ending
     if error:
@@ -58,7 +60,7 @@ def isolated(detectors: Iterable[str], work: Callable[[View], _T], view: View) -
     return result
 
 
-def _follow(child: subprocess.Popen, connection: Connection, view: View) -> tuple | None:
+def _follow(child: subprocess.Popen, connection: Connection, note: CrashNote, view: View) -> tuple | None:
     """Pass on the child's calls until its last message, if one comes. A second Ctrl-C gives up on it."""
     interrupts: list[int] = []
 
@@ -73,9 +75,14 @@ def _follow(child: subprocess.Popen, connection: Connection, view: View) -> tupl
     takes_ctrl_c &= signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if takes_ctrl_c:
         signal.signal(signal.SIGINT, interrupt)
+    pulse, silent_s = note.pulse(), 0.0
     try:
         while child.poll() is None or connection.poll():
-            if not connection.poll(0.25):  # a process that the child forked may hold the other end open
+            if not connection.poll(_POLL_S):  # a process that the child forked may hold the other end open
+                before, pulse = pulse, note.pulse()
+                silent_s = silent_s + _POLL_S if pulse == before else 0.0
+                if (limit := pulse[1]) and silent_s > _STUCK_LIMITS * limit:
+                    raise RunError(f"{note.culprit} hung for {silent_s:g} s in compiled code")
                 continue
             try:
                 name, arguments = connection.recv()

@@ -245,6 +245,10 @@ class Stubborn:
                 time.sleep(1)
             except:
                 pass
+
+class Compiled(Stubborn):
+    def score(self, window, peers):
+        return sum(range(10**12))
 """
 
 
@@ -261,6 +265,8 @@ def test_a_detector_cannot_hold_up_move_or_end_the_callers_process(testbed, smal
     assert (tmp_path / "Unruly/report.html").exists() and capsys.readouterr().out == "fitting\n"
     with pytest.raises(RunError, match=r"mine\.py: Stubborn hung for 0\.1 s"):
         run("Stubborn")
+    with pytest.raises(RunError, match=r"mine\.py: Compiled hung"):
+        run("Compiled")
     use, ended = f"{tmp_path}/mine.py:Exits", "mine.py: Exits ended its process with status 0"
     assert ended in testbed("score", tmp_path / "Unruly", "--detector", use, "--out", tmp_path / "a", status=1)
     settings = {"detectors__run": f"[{use}]", "detectors__false_alerts": "120/h"}
