@@ -220,6 +220,11 @@ def inspect(
     columns: Annotated[
         Path | None, typer.Option(metavar="YAML", help="A column map, for a CSV of no known format.")
     ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV of when the attacks ran, or one label for each packet.")
+    ] = None,
+    begin: Annotated[str, typer.Option(metavar="TIME", help="Leave out flows before this, from the first.")] = "0s",
+    end: Annotated[str | None, typer.Option(metavar="TIME", help="Leave out flows from this on, as in 2h.")] = None,
 ) -> None:
     """Say what a flow file or capture holds.
 
@@ -228,14 +233,14 @@ def inspect(
     from testbed.view import busy
 
     with busy("Reading"):
-        from testbed.inspection import inspect_files, show
+        from testbed.inspection import inspect_files, read_span, show
 
         column_map = None
         if columns:
             from testbed.scenario import open_columns
 
             column_map = open_columns(columns)
-        summary = inspect_files(files, column_map)
+        summary = inspect_files(files, column_map, labels, read_span(begin, end))
     print(json.dumps(summary, indent=1)) if as_json else show(summary)
 
 

@@ -6,40 +6,42 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from notation import InputError, Seconds
 from traffic.flows import ICMP, OTHER, TCP, UDP, UNLABELLED, Recording
+from traffic.readers import Labels, scan
 from traffic.readers.columns import ColumnMap
-from traffic.readers.recording import require_flows
+from traffic.readers.recording import WHOLE, Span, require_flows
 from traffic.readers.source import LAST_TIME, are_captures
 
 _SHOWN = 12  # attacks in the table
 
 
-def inspect_files(paths: Sequence[Path], columns: ColumnMap | None = None) -> dict[str, Any]:
+def inspect_files(
+    paths: Sequence[Path], columns: ColumnMap | None = None, labels: Labels | None = None, span: Span = WHOLE
+) -> dict[str, Any]:
     """`start` and `end` are Unix times. What the files do not say is None."""
-    if are_captures(paths):  # these need Numba, and logs Polars; each is slow to import
-        from traffic.readers.captures import read_captures
-
-        recording, lacks, giveaways = read_captures(paths, keep_packets=False), "", []
+    if are_captures(paths):
+        recording, giveaways = scan(paths, columns, False, labels, span), []
     else:
-        from testbed.giveaways import Sample
-        from traffic.readers.logs import Log
+        from testbed.giveaways import Sample  # which needs Polars, and that is slow to import
 
-        sample = Sample()
-        log = Log(columns, watch=sample.add)
-        recording, lacks, giveaways = log.read(paths), log.layout.lacks, sample.giveaways()
+        sample = Sample()  # of the whole file, by its own labels
+        recording = scan(paths, columns, False, labels, span, watch=sample.add)
+        giveaways = sample.giveaways() if labels is None and span == WHOLE else []
     if set(recording.skipped) != {"not IP"}:  # a file of ARP alone is sound, and has counts to show
         require_flows(paths, recording)
-    flows = recording.flows
+    flows, lacks = recording.flows, recording.lacks
     unlabelled = int((flows["attack"] == UNLABELLED).sum())
     attacks = np.bincount(flows["attack"].clip(0), minlength=len(recording.categories) + 1)[1:].tolist()
     protocols = {"tcp": TCP, "udp": UDP, "icmp": ICMP, "other": OTHER}
     counts = {name: int((flows["proto"] == number).sum()) for name, number in protocols.items()}
     size = int(flows["bytes_out"].sum(dtype=float) + flows["bytes_back"].sum(dtype=float))
-    span = float((flows["start"] + flows["duration"]).max(initial=0))
+    last = float((flows["start"] + flows["duration"]).max(initial=0))
     timed = "times" not in lacks and len(flows) > 0
     return {
         "format": recording.format,
@@ -51,17 +53,26 @@ def inspect_files(paths: Sequence[Path], columns: ColumnMap | None = None) -> di
         "unlabelled_flows": unlabelled,
         "attacks": dict(zip(recording.categories, attacks, strict=True)),
         "hosts": None if "addresses" in lacks else len(recording.addresses),
-        "start": round(recording.epoch, 6) if timed else None,
-        "end": round(recording.epoch + span, 6) if timed else None,
+        "start": round(recording.epoch + flows["start"][0], 6) if timed else None,
+        "end": round(recording.epoch + last, 6) if timed else None,
         "replayable": not lacks and len(flows) > 0,
         "skipped": recording.skipped,
-        "warnings": [*giveaways, *_warnings(recording, lacks, unlabelled), *recording.notes],
+        "warnings": [*giveaways, *_warnings(recording, unlabelled), *recording.notes],
     }
 
 
-def _warnings(recording: Recording, lacks: str, unlabelled: int) -> list[str]:
+def read_span(begin: str, end: str | None) -> Span:
+    """From the command's options."""
+    seconds = TypeAdapter(Seconds).validate_python
+    try:
+        return Span(seconds(begin), WHOLE.end if end is None else seconds(end))
+    except ValidationError as invalid:
+        raise InputError(f"--begin or --end: {invalid.errors()[0]['ctx']['error']}") from None
+
+
+def _warnings(recording: Recording, unlabelled: int) -> list[str]:
     flows, warnings = recording.flows, []
-    if lacks:
+    if lacks := recording.lacks:
         warnings.append(f"The file has no {lacks}: it serves for per-flow learning, but cannot be replayed.")
     if 0 < unlabelled < len(flows):
         warnings.append(f"{unlabelled:,} flows have no label or a background one; they do not count as benign.")

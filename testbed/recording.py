@@ -88,9 +88,10 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
 
 def data_files(site: Site) -> list[dict[str, Any]]:
     """The replayed files, each as it is stored."""
-    paths = [path for entry in site.scenario.replays.values() for path in entry.file]
-    layout = site.playlist and site.playlist.format
-    return [{"name": p.name, "format": layout, "bytes": p.stat().st_size, "sha256": sha256(p)} for p in paths]
+    replays, layout = site.scenario.replays.values(), site.playlist and site.playlist.format
+    files = [(path, layout) for entry in replays for path in entry.file]
+    files += [(entry.labels, "labels") for entry in replays if isinstance(entry.labels, Path)]
+    return [{"name": p.name, "format": kind, "bytes": p.stat().st_size, "sha256": sha256(p)} for p, kind in files]
 
 
 def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarray]) -> pl.DataFrame:

@@ -163,7 +163,7 @@ def with_paths(written: Document, change: Callable[[Key, str], str], root: Path 
         elif re.fullmatch(r"detectors\.run(\.\d+)?\.data(\.\d+)?", dotted):
             is_file = _entry(written, key)[0].get("use") == "federated"
         else:
-            is_file = key == TRAINING_SCENARIO or bool(re.fullmatch(r"traffic\.[^.]+\.file(\.\d+)?", dotted))
+            is_file = key == TRAINING_SCENARIO or bool(re.fullmatch(r"traffic\.[^.]+\.(file(\.\d+)?|labels)", dotted))
         return change(key, value) if is_file else value
 
     return Document(_with_texts(written.data, visit), written.places)
@@ -242,7 +242,7 @@ def _option_files(written: Document, key: Key, text: str) -> list[str]:
 
 
 def _explain(written: Document, model: type[BaseModel], error: Any) -> InputError:
-    key = tuple(str(part) for part in error["loc"] if part not in (*_TAGS, "[key]"))
+    key = tuple(str(part) for part in error["loc"] if part not in (*_TAGS, "[key]", "[file]", "[rules]"))
     if error["type"] == "extra_forbidden":
         return written.error(key, f"unknown key; {suggest(key[-1], _keys_beside(written, model, key))}")
     if error["type"] == "missing":

@@ -94,3 +94,4 @@ class Recording:
     skipped: dict[str, int] = field(default_factory=dict)  # rows left out, by cause
     packets: np.ndarray | None = None  # PLANNED by time, if the file is a capture
     notes: list[str] = field(default_factory=list)  # what the files left open, and what was assumed
+    lacks: str = ""  # what a replay needs and the files do not have, such as "addresses or times"

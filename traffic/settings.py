@@ -3,11 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from notation import Names, PerSecond, Seconds, Settings, Share, suggest
 from traffic.kinds import KINDS
-from traffic.readers.columns import ColumnMap
+from traffic.readers.columns import ColumnMap, LabelRule
+
+# A tag in brackets is left out of an error's key.
+_Labels = Annotated[
+    Annotated[Path, Tag("[file]")] | Annotated[list[LabelRule], Tag("[rules]")],
+    Discriminator(lambda value: "[file]" if isinstance(value, str | Path) else "[rules]"),
+]
 
 
 class Stream(Settings):
@@ -72,6 +78,8 @@ class Replay(Settings):
     """One flow file or capture, or a list of them. `--data` replaces it."""
     columns: ColumnMap | None = None
     """For a CSV of no known format."""
+    labels: _Labels | None = None
+    """When the attacks ran, as rules or a CSV of them; all else is benign. Or a file with a label for each packet."""
     train: Share = Field(0.8, lt=1)
     """The leading share that detectors learn from; its last quarter calibrates them. The rest is replayed."""
     speed: float = Field(1.0, gt=0, le=1e6)

@@ -28,7 +28,9 @@ def load_playlist(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, 
         raise SettingError(f"{key}.end", f"{replay.end:g}s is not after `begin`; both count from the first flow")
     if scenario.topology.source and (replay.source or replay.to):
         raise SettingError(key, "`from` and `to` are for a topology of your own; remove them, or `topology.from`")
-    recording = read(replay.file, replay.columns, packets=True)
+    recording = read(
+        replay.file, replay.columns, packets=True, labels=replay.labels, begin=replay.begin, end=replay.end
+    )
     cut, last = Cut(recording), recording.flows["start"][-1]
     cut.keep_range(replay.begin, replay.end or np.inf)
     if not len(cut.flows):

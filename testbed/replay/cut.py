@@ -36,7 +36,7 @@ class Cut:
 
     def keep(self, wanted: np.ndarray, cause: str) -> None:
         if not wanted.all():
-            self.skipped[cause], self.flows = int((~wanted).sum()), self.flows[wanted]
+            self.skipped[cause], self.flows = self.skipped.get(cause, 0) + int((~wanted).sum()), self.flows[wanted]
             if self.script is not None:
                 self.script = self.script[wanted[self.script["flow"]]]
                 self.script["flow"] = (wanted.cumsum() - 1)[self.script["flow"]]

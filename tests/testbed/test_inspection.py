@@ -42,6 +42,14 @@ def test_only_a_field_that_gives_the_labels_away_is_named(tmp_path):
     assert "gives the labels away: ttl (100.0%), by" in warning
 
 
+def test_the_command_takes_labels_and_a_time_range(testbed, tmp_path):
+    (labels := tmp_path / "labels.csv").write_text("name,start,end\nflood,1970-01-01 00:16:43,1970-01-01 00:17:00\n")
+    arguments = ["inspect", *write_log(tmp_path, ["unlabelled"] * 9), "--json", "--labels", labels]
+    summary = json.loads(testbed(*arguments, "--begin", "2s", "--end", "5s"))
+    assert (summary["flows"], summary["attacks"], summary["start"]) == (3, {"flood": 2}, 1002)
+    assert "write a number and a unit" in testbed(*arguments, "--end", "5", status=2)
+
+
 def test_a_file_without_flows_is_refused(tmp_path):
     with pytest.raises(InputError, match="no IP flows"):
         inspect_files(write_log(tmp_path, []))

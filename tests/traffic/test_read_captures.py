@@ -76,11 +76,11 @@ TALK = talk()
 def load(tmp_path_factory):
     folder = tmp_path_factory.mktemp("captures")
 
-    def load(*contents, packets=True):
+    def load(*contents, packets=True, **options):
         paths = [folder / f"capture{number}" for number in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content)
-        return read(paths, packets=packets)
+        return read(paths, packets=packets, **options)
 
     return load
 
@@ -188,6 +188,39 @@ def test_a_clock_that_steps_back_leaves_packets_inside_their_flows(load, monkeyp
     assert times.tolist() == [0, 1, 49, 50, 51]
     assert ((flows["start"] <= times) & (times <= flows["start"] + flows["duration"])).all()
     assert "steps back" in recording.notes[0]
+
+
+def test_part_of_a_capture_past_the_limits_can_be_read(load, monkeypatch):
+    data = pcap([frame for port in range(30) for frame in talk(port)], times=list(range(0, 3000, 20)))
+
+    def part():
+        cut = Cut(load(data, begin=1010, end=1200))
+        cut.keep_range(1010, 1200)
+        return cut.flows.tolist(), cut.script.tolist(), cut.skipped
+
+    whole = part()
+    monkeypatch.setattr(captures, "BATCH", 7)
+    monkeypatch.setattr(captures, "_REORDER", 2)
+    monkeypatch.setattr(source, "MAX_PACKETS", 20)
+    monkeypatch.setattr(source, "MAX_FLOWS", 5)
+    with pytest.raises(InputError, match="`begin` and `end`"):
+        load(data)
+    assert part() == whole
+    assert (len(whole[0]), len(whole[1]), whole[2]) == (2, 9, {"outside the time range": 28})
+
+
+@pytest.mark.parametrize("layout", ["{label}", "{number},{label}", '"{number}";"{label}"\r'])
+@pytest.mark.parametrize("heading", ["", "label\n", '"","x"\n'])
+def test_a_flow_takes_the_labels_of_its_packets(load, tmp_path, layout, heading):
+    frames = [b"not IP", *talk(1), *talk(2), *talk(3)]
+    labels = ["scan", *"00000", "0", "0", "Flood", "flood", "0", *["unknown"] * 5]
+    text = heading + "".join(layout.format(number=at, label=label) + "\n" for at, label in enumerate(labels))
+    (path := tmp_path / "labels").write_text(text)
+    recording = load(pcap(frames, times=[0, *range(20, 25), *range(10, 15), *range(30, 35)]), labels=path)
+    assert recording.flows[["sport", "attack"]].tolist() == [(2, 1), (1, f.BENIGN), (3, f.UNLABELLED)]
+    assert recording.categories[0] == "Flood"
+    with pytest.raises(InputError, match="16 labels for 15 packets"):
+        load(pcap(frames[1:]), labels=path)
 
 
 REFUSALS = {

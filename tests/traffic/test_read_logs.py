@@ -16,7 +16,7 @@ from traffic import flows as f
 from traffic.readers import read, rows, source
 from traffic.readers.cells import flag_bits
 from traffic.readers.columns import ColumnMap
-from traffic.readers.formats import UNSW_NAMES
+from traffic.readers.formats import FORMATS, UNSW_NAMES
 from traffic.readers.unsw import raw_columns
 from traffic.schedule import Schedule
 
@@ -40,6 +40,9 @@ def eve(start, end):
 ZEEK = {"ts": EPOCH, "id.orig_h": A, "id.orig_p": 4000, "id.resp_h": B, "id.resp_p": 80, "proto": "tcp"}
 ZEEK |= {"duration": 1.5, "conn_state": "SF", "orig_pkts": 5, "orig_ip_bytes": 600, "resp_pkts": 5}
 ZEEK |= {"resp_ip_bytes": 4000}
+BOT_IOT = dict.fromkeys(next(entry.names for entry in FORMATS if entry.name == "bot-iot"), 0)
+BOT_IOT |= {"stime": EPOCH, "proto": "tcp", "saddr": A, "sport": 4000, "daddr": B, "dport": 80, "state": "FIN"}
+BOT_IOT |= {"dur": 1.5, "spkts": 5, "dpkts": 5, "sbytes": 670, "dbytes": 4070, "category": "Normal"}
 OWN = "start,duration,src,dst,sport,dport,proto,state,packets_out,packets_back,bytes_out,bytes_back,label\n"
 
 # The same connection as each tool writes it: (header, row).
@@ -76,6 +79,33 @@ LOGS = {
         )
         for unit, duration in (("seconds", 1.5), ("microseconds", 1_500_000))
     },
+    "nfdump as csv-fast": (
+        "cnt,af,firstSeen,lastSeen,proto,srcAddr,srcPort,dstAddr,dstPort,flags,packets,bytes,outPackets,outBytes\n",
+        f"1,2,{EPOCH}000,{EPOCH + 1}500,6,{A},4000,{B},80,...AP.SF,5,600,5,4000\n",
+    ),
+    "zeek in milliseconds": ("", json.dumps(ZEEK | {"ts": EPOCH * 1000}) + "\n"),
+    "argus by direction": (
+        "StartTime,LastTime,Proto,SrcAddr,Sport,DstAddr,Dport,SrcPkts,DstPkts,SrcBytes,DstBytes,State\n",
+        f"{EPOCH}.000000,{EPOCH + 1}.500000,tcp,{A},4000,{B},80,5,5,670,4070,FIN\n",
+    ),
+    "bot-iot": (",".join(BOT_IOT) + "\n", ",".join(map(str, BOT_IOT.values())) + "\n"),
+    "bot-iot with no header": ("", ",".join(map(str, BOT_IOT.values())) + "\n"),
+    "ton-iot": (
+        "ts,src_ip,src_port,dst_ip,dst_port,proto,duration,src_bytes,dst_bytes,conn_state,src_pkts,src_ip_bytes,"
+        "dst_pkts,dst_ip_bytes,label,type\n",
+        f"{EPOCH},{A},4000,{B},80,tcp,1.5,400,3800,SF,5,600,5,4000,0,normal\n",
+    ),
+    "uwf-zeekdata": (
+        "resp_pkts,orig_ip_bytes,proto,duration,conn_state,dest_ip_zeek,orig_pkts,resp_ip_bytes,dest_port_zeek,"
+        "src_port_zeek,ts,src_ip_zeek,label_tactic\n",
+        f"5,600,tcp,1.5,SF,{B},5,4000,80,4000,{EPOCH}.0,{A},none\n",
+    ),
+    "nfstream": (
+        "id,src_ip,src_port,dst_ip,dst_port,protocol,bidirectional_first_seen_ms,bidirectional_duration_ms,"
+        "src2dst_packets,src2dst_bytes,dst2src_packets,dst2src_bytes,bidirectional_syn_packets,"
+        "bidirectional_ack_packets,bidirectional_rst_packets,bidirectional_fin_packets\n",
+        f"0,{A},4000,{B},80,6,{EPOCH}000,1500,5,670,5,4070,2,9,0,2\n",
+    ),
     "suricata": ("", json.dumps(eve("2023-11-15T00:13:20.000000+0200", "2023-11-15T00:13:21.5+0200")) + "\n"),
     "nf-netflow": (
         "FLOW_START_MILLISECONDS,IPV4_SRC_ADDR,L4_SRC_PORT,IPV4_DST_ADDR,L4_DST_PORT,PROTOCOL,IN_BYTES,IN_PKTS,"
@@ -158,6 +188,7 @@ SAVINGS = {
     "no last line end": str.rstrip,
     "decimal commas": lambda text: re.sub(r";(\d+)\.(\d+);", r";\1,\2;", text.replace(",", ";")),
     "capitals": str.upper,
+    "exponents": lambda text: text.replace(",6,", ",6.000000e+00,"),
     "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "padding": lambda text: text.replace(",", " , "),
     "title and empty rows": lambda text: "Flows, March\n\n" + text.replace("\n", "\n\n") + ",,,\n",
@@ -281,6 +312,84 @@ def one_way(second, back, flags, packets=1, port=4000):
     return f"2023-11-14 22:13:{second},,0,{ends},TCP,{flags},{packets},{40 * packets},0,0\n"
 
 
+# The two directions of the same connection.
+ONE_WAY = {
+    "cidds": "Date first seen,Duration,Proto,Src IP Addr,Src Pt,Dst IP Addr,Dst Pt,Packets,Bytes,Flags,class,"
+    f"attackType\n2023-11-14 22:13:20.000, 1.5,TCP  ,{A}, 4000,{B},   80,  5,  600,.AP.SF,attacker,dos\n"
+    f"2023-11-14 22:13:20.250, 1.0,TCP  ,{B},   80,{A}, 4000,  5, 4000,.AP.SF,victim,dos\n",
+    "ugr16": f"2023-11-14 22:13:21.5,1.5,{A},{B},4000,80,TCP,.AP.SF,0,0,5,600,dos\n"
+    f"2023-11-14 22:13:21.0,0.5,{B},{A},80,4000,TCP,.AP.SF,0,0,5,4000,background\n",
+    "aws-vpc": "srcaddr dstaddr srcport dstport protocol packets bytes start end tcp-flags\n"
+    f"{B} {A} 80 4000 6 5 4000 {EPOCH} {EPOCH + 1} 19\n{A} {B} 4000 80 6 5 600 {EPOCH} {EPOCH + 1}.5 3\n",
+}
+
+
+@pytest.mark.parametrize("name", ONE_WAY)
+@pytest.mark.parametrize("saving", ["capitals", "padding", "byte-order mark and CRLF", "decimal commas"])
+def test_one_way_formats_give_the_same_connection(load, name, saving):
+    recording = load(SAVINGS[saving](ONE_WAY[name]), packets=True)
+    assert_is_the_connection(recording, 1)
+    assert (recording.format, [attack.lower() for attack in recording.categories]) == (
+        name,
+        ["dos"] * (name != "aws-vpc"),
+    )
+
+
+def test_aws_default_records_need_no_header(load):
+    idle = f"2 0 eni-1 - - - - - - - {EPOCH} {EPOCH} - NODATA\n"
+    recording = load(f"{idle}2 0 eni-1  {A} {B} 4000 53 17 2 99 {EPOCH} {EPOCH + 9} ACCEPT OK \n")
+    assert recording.flows[["duration", "dport", "bytes_out"]].tolist() == [(9, 53, 99)]
+    assert recording.skipped == {"no IP address": 1}
+
+
+def test_cidds_names_hosts_and_abbreviates_counts(load):
+    text = ONE_WAY["cidds"].replace(B, "EXT_SERVER").replace(" 4000,.AP.SF,victim,dos", "1.3 M,.AP.SF,suspicious,---")
+    recording = load(text + text)
+    assert recording.flows[["client", "bytes_out", "attack"]].tolist()[1:3] == [(0, 600, 1), (1, 1_300_000, -1)]
+    assert (recording.addresses, recording.skipped) == ([A, "240.0.0.1"], {"repeated header": 1})
+    assert "ext_server is 240.0.0.1" in recording.notes[-1]
+
+
+ACCESS = f"""{A} - - [14/Nov/2023:17:13:20 -0500] "GET / HTTP/1.0" 200 2670
+shop.example:443 2001:db8::1 - Jo Doe [14/Nov/2023:22:13:21 +0000] "GET /\\" x" 304 - "-" "agent, 1" 0.004
+
+proxy.example - - [14/Nov/2023:22:13:22 +0000] "-" 400 0 "-" "-"
+"""
+
+
+def test_each_request_of_an_access_log_is_a_connection(load):
+    recording = load(ACCESS + ACCESS[:30])
+    assert (recording.format, recording.epoch, recording.skipped) == ("access-log", EPOCH, {"cut last line": 1})
+    assert [recording.addresses[host] for host in recording.flows["client"]] == [A, "2001:db8::1", "240.0.0.1"]
+    names = ["start", "dport", "state", "packets_out", "packets_back", "bytes_out", "bytes_back"]
+    assert recording.flows[names].tolist()[:2] == [
+        (0, 80, f.CLOSED, 6, 4, 504, 3080),
+        (1, 80, f.CLOSED, 5, 3, 473, 370),
+    ]
+    with pytest.raises(InputError, match="log0:5: the line is not a request"):
+        load(ACCESS + "oops\n")
+
+
+@pytest.mark.parametrize("pack", [str.encode, lambda text: gzip.compress(text.encode())])
+def test_part_of_a_log_past_the_limits_can_be_read(load, monkeypatch, pack):
+    starts = np.random.default_rng(0).permutation(200)
+    text = pack(
+        OWN + "".join(LOGS["testbed"][1].replace(str(EPOCH), str(EPOCH + n)).replace(A, f"10.0.0.{n}") for n in starts)
+    )
+    whole = load(text, begin=50, end=60)
+    monkeypatch.setattr(rows, "BLOCK", 777)
+    for limit, most in (("MAX_RECORD", 500), ("MAX_FLOWS", 20), ("MAX_ADDRESSES", 20)):
+        monkeypatch.setattr(source, limit, most)
+    with pytest.raises(InputError, match="`begin` and `end`"):
+        load(text)
+    part = load(text, begin=50, end=60)
+    assert (part.epoch, part.flows["start"].tolist()) == (EPOCH, list(range(50, 60)))
+    assert np.array_equal(part.flows, whole.flows) and part.addresses == whole.addresses
+    assert part.skipped == whole.skipped == {"outside the time range": 190}
+    with pytest.raises(InputError, match="no flow starts between"):
+        load(text, begin=500)
+
+
 SYN_ACK, RST_ACK = f.SYN | f.ACK, f.RST | f.ACK
 
 
@@ -357,6 +466,18 @@ def test_a_column_map_can_call_any_label_benign(load, word):
 def test_a_likely_label_column_is_read_or_named(load):
     assert load(log("argus").replace("Label", "Target").replace("flow=Background", "1")).categories == ["attack"]
     assert 'If "Is attack" holds them' in load(log("argus").replace("Label", "Is attack")).notes[0]
+    assert 'If "verdict_class" holds them' in load(json.dumps(ZEEK | {"verdict_class": 1}) + "\n").notes[0]
+
+
+def test_a_column_map_reads_states_and_files_with_no_header(load):
+    text = "Flows\n" + "".join(f"{EPOCH + 2};2;{A};{B};tcp;3;180;{state}\n" for state in ("REJ", "FIN", "half_open"))
+    numbers = {"end": 1, "duration": 2, "src": 3, "dst": 4, "proto": 5, "packets_out": 6, "bytes_out": 7, "state": 8}
+    recording = load(text, columns=ColumnMap(header=False, **numbers))
+    assert (recording.epoch, recording.flows["state"].tolist()) == (EPOCH, [f.REFUSED, f.CLOSED, f.HALF_OPEN])
+    with pytest.raises(InputError, match="give numbers from 1 to 8"):
+        load(text, columns=ColumnMap(header=False, **numbers | {"state": 9}))
+    with pytest.raises(InputError, match="add `header: false`"):
+        load(text, columns=ColumnMap(**numbers))
 
 
 @pytest.mark.parametrize(
@@ -380,7 +501,13 @@ def test_an_ambiguous_date_needs_its_format(load):
 REFUSALS = {
     "the file is empty": "\n",
     "nothing follows the header": OWN,
-    "give a column map": "a,b\n1,2\n",
+    "give a column map \\(": f"when,a,b,p,n,size\n{EPOCH},{A},{B},udp,1,50\n",
+    "column map with `header: false`": f"{EPOCH},{A},{B},udp,1,50\n",
+    "flows need times, two addresses": "a,b\n1,2\n",
+    "not flows but packets": f"No.,Time,Source,Destination,Protocol,Length,Info\n1,0.0,{A},{B},TCP,60,x\n",
+    "no header of a known flow log": f"ts,td,srcip,dstip,srcport,dstport,proto,pkt,byt\n1,1,{A},{B},1,1,6,1,1\n",
+    "no header of a known": f"from,to,dur,proto,state,spkts,dpkts,sbytes,dbytes\n{A},{B},1,tcp,FIN,1,1,1,1\n",
+    "not a date with a time of day; print it with `ra -r": log("argus").replace("2023/11/14 ", ""),
     "not UTF-8": log("argus").encode("utf-16"),
     "JSON array": json.dumps([ZEEK]),
     'no column "SrcBytes"': log("argus").replace("SrcBytes", "Other"),
@@ -391,6 +518,10 @@ REFUSALS = {
     "ambiguous": unsw_row(sbytes='"1,234"'),
     "not a whole number": unsw_row(spkts=1.234),
     "not in whole us": log("cicflowmeter").replace("1500000", "1.5"),
+    "not a protocol": unsw_row() + unsw_row(proto="#DIV/0!"),
+    '"4.000", which is ambiguous': unsw_row(dbytes="4.000").replace(",", ";"),
+    'no column "obyt"': log("nfdump").replace("obyt", "other"),
+    'log0:3: start is "#VALUE!"': log("testbed", 1) + LOGS["testbed"][1].replace(f"{EPOCH}.0", "#VALUE!"),
     "not a port": unsw_row(sport=70000),
     "not an IP address": log("argus").replace(A, "alice"),
     "has no times, so its flows cannot be replayed": log("nf-netflow").replace("FLOW_START", "X"),

@@ -19,6 +19,7 @@ LOGS = {
     "flows/ctu13-5.excerpt.binetflow": (530, {"not IP": 1}, 0),
     "flows/argus-1970-clock.binetflow": (4_982, {"not IP": 17}, 0),
     "flows/nfdump.csv": (4_593, {"trailer": 3}, 0),
+    "web/nasa-1995-08-01.log.gz": (30_969, {}, 0),
     "flows/suricata-eve.json": (3_512, {"not a flow event": 1_488}, 0),
     "flows/cicddos2019-ntp.head.csv": (367, {"cut last line": 1}, 72),
     "flows/cicddos2019-syn.head.csv": (443, {"cut last line": 1}, 441),

@@ -13,7 +13,7 @@ from traffic import flows as f
 from traffic.meter import LINGER_S, Meter
 from traffic.readers import frames
 from traffic.readers import source as limits
-from traffic.readers.recording import assemble
+from traffic.readers.recording import OUTSIDE, Span, assemble
 from traffic.readers.source import PCAP, PCAPNG, Source, check_limit, opened
 from traffic.readers.states import from_server, tcp_state, turn_round
 
@@ -23,58 +23,94 @@ _REORDER = 1 << 10  # packets held back, in case the next ones are stamped earli
 _BIG_ENDIAN = {b"\x1a\x2b\x3c\x4d": True, b"\x4d\x3c\x2b\x1a": False}
 _RESOLUTION, _OFFSET = 9, 14  # options of a pcapng interface
 _MAX_INTERFACES = 1024
+_NO_LABELS = np.empty(0, np.int16)
 # PLANNED, for the rare capture with packets over 65,535 bytes. A replay cuts them to size.
 _OVERSIZED = np.dtype([(name, "u4" if name == "size" else f.PLANNED[name]) for name in f.PLANNED.names or ()])
 
 
-def read_captures(paths: Sequence[Path], keep_packets: bool) -> f.Recording:
-    decoder, meter = _Decoder(keep_packets), Meter(IDLE_S)
+def read_captures(
+    paths: Sequence[Path], keep_packets: bool, labels: Path | None, span: Span, sifting: bool = False
+) -> f.Recording:
+    """`labels` has a line for each frame. `sifting` holds only the span's packets, and the flows that reach into it."""
+    marks, categories = _NO_LABELS, list[str]()
+    if labels:
+        from traffic.readers.labels import read_packet_labels  # which needs Polars
+
+        marks, categories = read_packet_labels(labels)
+    decoder, meter = _Decoder(keep_packets and not sifting, marks), Meter(IDLE_S)
     ended: list[tuple[np.ndarray, np.ndarray]] = []  # serials, flows
     kept: list[tuple[np.ndarray, np.ndarray]] = []  # packets, their senders
-    notes = []
-    latest, due, flow_count = -np.inf, 0, 0
+    marked: list[np.ndarray] = []  # the serials and the labels of packets
+    sieve = Span(span.begin - 1, span.end + 1) if sifting else Span(-np.inf, np.inf)  # the caller cuts exactly
+    notes, first, latest = [], None, -np.inf
+    due = flow_count = packet_count = outside = 0
 
     def close(end: float) -> int:
+        nonlocal outside
         records = meter.close(end)
-        ended.append(_flows(records[records["ended"]]))
+        done = records[records["ended"]]
+        if sifting:
+            inside = (done["last"] - first >= sieve.begin) & (done["first"] - first < sieve.end)
+            done, outside = done[inside], outside + int((~inside).sum())
+        ended.append(_flows(done))
         return len(records)
 
     for packets in _in_order(decoder, sorted(paths, key=_first_time) if len(paths) > 1 else paths):
         if packets["time"][0] < latest:
             close(np.inf)
             notes = ["The clock steps back, or files overlap in time; flows open at that point were split."]
+        first = float(packets["time"][0]) if first is None else first
         serials = meter.feed(packets)
-        latest, flow_count = packets["time"][-1], max(flow_count, int(serials.max()) + 1)
-        check_limit(paths[0], "flows", limits.MAX_FLOWS, flow_count)
-        if keep_packets:
+        latest, flow_count, due = packets["time"][-1], max(flow_count, int(serials.max()) + 1), due - len(packets)
+        if sifting:
+            inside = sieve.holds(packets["time"] - first)
+            packets, serials = packets[inside], serials[inside]
+        held = sum(len(part) for part, _ in ended) if sifting else flow_count
+        check_limit(paths[0], "flows", limits.MAX_FLOWS, held)
+        if keep_packets and len(packets):
             kept.append((_planned(packets, serials), _end(packets["src"], packets["sport"])))
-        due -= len(packets)
+            packet_count += len(packets)
+            check_limit(paths[0], "packets to replay", limits.MAX_PACKETS, packet_count)
+        if labels:
+            marked.append(np.unique(serials << 16 | packets["attack"] - f.UNLABELLED))
         if due < 0:  # closing costs as much as there are open flows, so it waits for that many packets
             # This early a time ends only what is idle, so flows do not depend on where batches end.
             due = 8 * BATCH + 4 * close(latest - IDLE_S + LINGER_S)
     close(np.inf)
-    skipped = decoder.skipped()
+    if labels:
+        decoder.check_labels(labels)
     if decoder.base[0] > limits.LAST_TIME:
         notes.append("The capture's clock reads later than the year 2200; its intervals are taken as they are.")
-    flows = np.empty(flow_count, f.FLOW)
+    held_serials = np.sort(np.concatenate([part for part, _ in ended])) if sifting else None
+
+    def rows(wanted: np.ndarray) -> np.ndarray:
+        return wanted if held_serials is None else held_serials.searchsorted(wanted)
+
+    flows = np.empty(flow_count - outside, f.FLOW)
     while ended:
-        serials, part = ended.pop()
-        flows[serials] = part
+        part_serials, part = ended.pop()
+        flows[rows(part_serials)] = part
+    for pairs in marked:  # a flow is an attack if any of its packets is
+        np.maximum.at(flows["attack"], rows(pairs >> 16), (pairs & 0xFFFF) + f.UNLABELLED)
+    for packets, _ in kept:
+        packets["flow"] = rows(packets["flow"])
     planned = _join(kept, flows) if kept else None
-    name = "+".join(sorted(decoder.kinds))
-    return assemble(name, flows, decoder.addresses(), [], skipped, notes, int(decoder.base[0]), planned)
+    name, skipped = "+".join(sorted(decoder.kinds)), decoder.skipped() + Counter({OUTSIDE: outside})
+    origin, base = first if sifting else None, int(decoder.base[0])
+    return assemble(name, flows, decoder.addresses(), categories, skipped, notes, span, origin, base, planned)
 
 
 class _Decoder:
     """Reads files into packets whose addresses are numbers, the same in all the files."""
 
-    def __init__(self, limited: bool = False) -> None:
+    def __init__(self, limited: bool = False, labels: np.ndarray = _NO_LABELS) -> None:
+        self._labels = labels
         self.base = np.array([-1])
         self.kinds: set[str] = set()
         self._limited, self._count = limited, 0
         self._hosts = np.zeros((limits.MAX_ADDRESSES + 2 * BATCH + 1, 2), np.int64)
         self._index = np.zeros(2 << len(self._hosts).bit_length(), np.int32)
-        self._causes = np.zeros(len(frames.CAUSES), np.int64)
+        self._outcomes = np.zeros(len(frames.CAUSES) + 1, np.int64)
         self._cut = 0
         self._links: set[int] = set()
 
@@ -84,8 +120,16 @@ class _Decoder:
         return [packed[at : at + 16].removeprefix(prefix) for at in range(0, len(packed), 16)]
 
     def skipped(self) -> Counter[str]:
-        counts = dict(zip(frames.CAUSES, self._causes.tolist(), strict=True))
+        counts = dict(zip(frames.CAUSES, self._outcomes[:-1].tolist(), strict=True))
         return Counter(counts | {"cut last packet": self._cut})
+
+    def check_labels(self, path: Path) -> None:
+        count = int(self._outcomes.sum())
+        if not count <= len(self._labels) <= count + self._cut:
+            raise InputError(
+                f"{path}: {len(self._labels):,} labels for {count:,} packets; give a line for each packet, IP or "
+                "not, or a schedule with the columns name, src, dst, start and end"
+            )
 
     def packets(self, path: Path) -> Iterator[np.ndarray]:
         with opened(path) as source:
@@ -93,7 +137,9 @@ class _Decoder:
             counted = False
             for batch in self._batches(source):
                 self._count += len(batch)
-                check_limit(path, "addresses", limits.MAX_ADDRESSES, int(self._hosts[0, 0]))
+                check_limit(
+                    path, "addresses", limits.MAX_ADDRESSES, int(self._hosts[0, 0]), fix="split it with editcap"
+                )
                 if self._limited:
                     expected = source.scale(self._count - before)
                     check_limit(path, "packets to replay", limits.MAX_PACKETS, self._count, expected)
@@ -120,7 +166,7 @@ class _Decoder:
         interfaces = np.array([] if blocks else [(link, ticks, 0)], frames.INTERFACE_ROW)
         buffer[:24] = np.frombuffer(head, np.uint8)
         at, end = 0 if blocks else 24, 24
-        tables = self.base, self._hosts, self._index, self._causes
+        tables = self.base, self._hosts, self._index, self._outcomes, self._labels
         batch, count = np.zeros(BATCH, frames.CAPTURED), 0
         while True:
             why, at, added = frames.walk(buffer[:end], at, blocks, big, interfaces, *tables, batch[count:])

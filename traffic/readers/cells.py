@@ -23,6 +23,7 @@ _PROTOCOLS = {"tcp": TCP, "6": TCP, "udp": UDP, "17": UDP, "": UNSET}
 _PROTOCOLS |= dict.fromkeys(["rtp", "rtcp", "udt"], UDP)  # Argus names these by what they carry
 _PROTOCOLS |= dict.fromkeys(["icmp", "1", "ipv6-icmp", "icmp6", "icmpv6", "58"], ICMP)
 _PROTOCOLS |= dict.fromkeys(["arp", "rarp", "llc", "lldp", "ipx/spx", "man"], NOT_IP)
+_SCALED = r"^\d{1,3}[.,]\d [MGT]$"  # as nfdump prints large counts
 _DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y", "%d.%m.%y"]
 _DAYS += ["%d-%m-%Y", "%m-%d-%Y", "%d %B %Y", "%d-%B-%Y", "%d-%B-%y", "%B %d, %Y"]
 _CLOCKS = ["T%H:%M:%S%.f", " %H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S%.f %p", " %I:%M %p"]
@@ -40,7 +41,8 @@ def tidy(text: str | None) -> str:
 
 
 def protocol(text: str) -> int:
-    return _PROTOCOLS.get(keyword(text), OTHER)
+    word = keyword(text)
+    return _PROTOCOLS.get(word, OTHER if re.fullmatch(r"[a-z0-9+./_-]+( [a-z][a-z0-9-]*)*", word) else UNREADABLE)
 
 
 def flag_bits(text: str, base: int = 10) -> int:
@@ -51,15 +53,6 @@ def flag_bits(text: str, base: int = 10) -> int:
     except ValueError:
         letters = re.fullmatch(r"[. cenuaprsf0-9]*", text)
         return letter_flags(text) if letters else UNREADABLE
-
-
-def packed_address(text: str, integers: bool) -> bytes | None:
-    try:
-        if integers and keyword(text).isdecimal():
-            return int(keyword(text)).to_bytes(4)
-        return socket.inet_pton(socket.AF_INET6 if ":" in text else socket.AF_INET, text)
-    except (OSError, ValueError, OverflowError):
-        return None
 
 
 def _port(text: str) -> int:
@@ -77,11 +70,12 @@ class Cells:
 
     def __init__(self, block: Block, skipped: Counter[str]) -> None:
         self.path, self.format, self.fields = block.path, block.layout.format, block.layout.fields
-        self.table, self._lines, self._skipped = block.cells, block.lines, skipped
+        self.table, self.lines, self._skipped = block.cells, block.lines, skipped
+        self._time_fix, self._separator = block.layout.time_fix, block.layout.separator
         self.values: dict[str, np.ndarray] = {}  # by field, kept in step with the rows
 
     def __len__(self) -> int:
-        return len(self._lines)
+        return len(self.lines)
 
     def text(self, field: str) -> pl.Series:
         if field not in self.fields:
@@ -96,7 +90,7 @@ class Cells:
                 self._skipped[cause] += int(np.count_nonzero(rows & keep))
             keep &= ~rows
         if not keep.all():
-            self.table, self._lines = self.table.filter(pl.Series(keep)), self._lines[keep]
+            self.table, self.lines = self.table.filter(pl.Series(keep)), self.lines[keep]
             self.values = {field: values[keep] for field, values in self.values.items()}
 
     def check(self, field: str, wrong: np.ndarray, problem: str) -> None:
@@ -106,11 +100,11 @@ class Cells:
     def _refuse(self, field: str, row: int, problem: str) -> NoReturn:
         value = repr((self.text(field)[row] or "")[:60])[1:-1]  # shows what would not print
         name = self.fields[field].partition("\0")[0]
-        raise InputError(f'{self.path}:{self._lines[row]}: {name} is "{value}", {problem}')
+        raise InputError(f'{self.path}:{self.lines[row]}: {name} is "{value}", {problem}')
 
     def each(self, read: Callable[..., Any], *fields: str, clean: Callable[[str], str] = tidy) -> np.ndarray:
         """`read` of every row's cells, called once for each distinct set of them."""
-        distinct, codes = zip(*(_distinct(self.text(field), clean) for field in fields), strict=True)
+        distinct, codes = zip(*(distinct_cells(self.text(field), clean) for field in fields), strict=True)
         if len(fields) == 1:
             return np.array([read(text) for text in distinct[0]], np.int64)[codes[0]]
         shape = [max(len(texts), 1) for texts in distinct]
@@ -129,7 +123,7 @@ class Cells:
         text = self.text(field)
         ports = text.cast(pl.Int32, strict=False).fill_null(UNREADABLE).to_numpy(writable=True)
         if len(odd := np.flatnonzero((ports < 0) | (ports >= 1 << 16))):
-            distinct, codes = _distinct(text.gather(odd))
+            distinct, codes = distinct_cells(text.gather(odd))
             ports[odd] = np.array([_port(port) for port in distinct])[codes]
         self.check(field, (ports < 0) & matter, "not a port; write a number from 0 to 65535")
         return ports.clip(0)
@@ -141,6 +135,8 @@ class Cells:
         if values.null_count() > text.null_count():
             text = text.str.strip_chars()
             text = text.set(text.str.to_lowercase().is_in(_UNSET).fill_null(False), None)
+            if (scaled := text.str.contains(_SCALED)).any():
+                text = text.scatter(scaled.arg_true(), [_unscaled(cell) for cell in text.filter(scaled)])
             # 1,234 may be a thousand; 0,234 or 1,23 shows that the column's commas are decimal.
             if text.str.contains(r"^(0,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}))([eE]\S+)?$").any():
                 self.check(field, _holds(text, r"\."), f"though other cells have a decimal comma; {_PLAIN}")
@@ -152,7 +148,13 @@ class Cells:
         self.check(field, np.isinf(numbers), "not a finite number; mend or remove the line")
         return numbers
 
+    def check_thousands(self, field: str) -> None:
+        """For whole numbers. Spreadsheets that write semicolons may also write a thousand as 1.000."""
+        if self._separator == ";":
+            self.check(field, _holds(self.text(field), r"^\s*[1-9]\d{0,2}\.000\s*$"), f"which is ambiguous; {_PLAIN}")
+
     def counts(self, field: str, most: int) -> np.ndarray:
+        self.check_thousands(field)
         values = self.numbers(field)
         wrong = (values < 0) | (values > most) | (np.floor(values) < values)
         self.check(field, wrong, f"not a whole number from 0 to {most:,}; {_PLAIN}")
@@ -170,9 +172,13 @@ class Cells:
         if len(text) > 1 and _holds(text.head(100), r"^\d[.,]\d{1,5}[eE]\+?(09|9|1\d)$").all():
             self._refuse(field, 0, "a time that a spreadsheet has rounded; use the file as it was first written")
         seconds = self.numbers(field) / PER_SECOND[self.format.time_unit or "s"]
+        for finer in (1e3, 1e6, 1e9):  # tools can be set to count in finer units, which the size gives away
+            seconds = np.where((seconds >= 1e9 * finer) & (seconds <= LAST_TIME * finer), seconds / finer, seconds)
         # Where dates are usual, a small number is a spreadsheet's count of days.
         wrong = (seconds < (0 if self.format.time_unit else 1e8)) | (seconds > LAST_TIME)
-        self.check(field, wrong, f"not a date or a Unix time in {self.format.time_unit or 's'}; {_ISO} time_unit")
+        self.check(
+            field, wrong, f"not a date or a Unix time in {self.format.time_unit or 's'}; {self._time_fix('time_unit')}"
+        )
         return seconds
 
     def date_spelling(self, field: str) -> str | None:
@@ -181,23 +187,28 @@ class Cells:
         row = next((row for row, cell in enumerate(text) if tidy(cell)), None)
         if self.format.time_format or row is None or re.fullmatch(r"[-+]?[\d.,\s]+([eE][-+]?\d+)?", tidy(text[row])):
             return self.format.time_format
-        spellings = [day + clock for day in _DAYS for clock in _CLOCKS]
+        spellings = [day + clock for day in _DAYS for clock in _CLOCKS] + ["%d/%b/%Y:%H:%M:%S %z"]
         fitting = (spelling for spelling in spellings if not np.isnan(_dates(text[row : row + 1], spelling)[0]))
         readings = {spelling: _dates(text, spelling) for spelling in fitting}
         if not readings:
-            self._refuse(field, row, f"not a date with a time of day; {_ISO} time_format")
+            self._refuse(field, row, f"not a date with a time of day; {self._time_fix('time_format')}")
         gaps = {spelling: np.isnan(seconds).sum() for spelling, seconds in readings.items()}
         best, *rivals = (spelling for spelling in gaps if gaps[spelling] == min(gaps.values()))
         # A tool that puts the day first writes whole seconds; a fraction shows that another rewrote them.
         native = self.format.day_first and not re.search(r":\d\d\.\d", text[row])
         for rival in [] if native else rivals:
             differ = np.abs(readings[rival] - readings[best]) > 0
-            self.check(field, differ, f"an ambiguous date: the day or the month may be first; {_ISO} time_format")
+            self.check(
+                field, differ, f"an ambiguous date: the day or the month may be first; {self._time_fix('time_format')}"
+            )
         return best
 
 
 _PLAIN = "write plain numbers, with a decimal point and no thousands separators"
-_ISO = "write times as 2018-12-01 09:17:11, or give a column map with"
+
+
+def _unscaled(text: str) -> str:
+    return str(round(float(text[:-2].replace(",", ".")) * {"M": 1e6, "G": 1e9, "T": 1e12}[text[-1]]))
 
 
 def _why_no_number(text: str) -> str:
@@ -213,7 +224,7 @@ def _holds(text: pl.Series, pattern: str) -> np.ndarray:
     return text.str.contains(pattern).fill_null(False).to_numpy()
 
 
-def _distinct(text: pl.Series, clean: Callable[[str], str] = tidy) -> tuple[list[str], np.ndarray]:
+def distinct_cells(text: pl.Series, clean: Callable[[str], str] = tidy) -> tuple[list[str], np.ndarray]:
     """The distinct cells, cleaned, and each row's place among them."""
     text = text.fill_null("")
     distinct = text.unique(maintain_order=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from traffic.flows import ICMP, PACKET, TCP, UDP
+from traffic.flows import ICMP, PACKET, TCP, UDP, UNLABELLED
 from traffic.readers.source import LAST_TIME, MAX_RECORD
 
 # Why `walk` stopped.
@@ -18,7 +18,8 @@ SECTION, INTERFACE = 0x0A0D0D0A, 1
 _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 2, 3, 6
 INTERFACE_ROW = np.dtype([("link", "i8"), ("ticks", "i8"), ("offset", "i8")])  # ticks a second; seconds
 # A PACKET that may be over 65,535 bytes, as with BIG TCP. `datagram` is 0, or what a datagram's fragments share.
-_FIELDS = {name: PACKET[name] for name in PACKET.names or ()} | {"node": "i1", "size": "u4", "datagram": "u4"}
+_FIELDS = {name: PACKET[name] for name in PACKET.names or ()} | {"node": "i1", "size": "u4", "datagram": "u2"}
+_FIELDS |= {"attack": "i2"}
 CAPTURED = np.dtype(sorted(_FIELDS.items(), key=lambda field: -np.dtype(field[1]).itemsize), align=True)
 MAPPED = 0xFFFF << 32  # an IPv4 address is kept as ::ffff:a.b.c.d
 _CARRIED = (0x0800, 0x86DD, 0x0806, 0x8100, 0x88A8, 0x9100, 0x8864, 0x8847, 0x8848)  # Ethernet types
@@ -53,12 +54,14 @@ def walk(
     base: np.ndarray,
     hosts: np.ndarray,
     index: np.ndarray,
-    skipped: np.ndarray,
+    outcomes: np.ndarray,
+    labels: np.ndarray,
     packets: np.ndarray,
 ) -> tuple[int, int, int]:
     """Decode records (pcapng `blocks`, or pcap's) from `at`. Returns why and where it stopped, and the count.
 
     Times count from the second in `base[0]`, which the first packet sets, so that nanoseconds survive.
+    `outcomes` counts frames by CAUSES, and then those decoded. `labels` holds each frame's `attack`, or nothing.
     """
     count = 0
     while count < len(packets):
@@ -77,7 +80,7 @@ def walk(
         if kind == INTERFACE:
             return DESCRIPTION, at, count
         if kind != _PACKET and kind != _OLD_PACKET:
-            skipped[_NO_TIME] += kind == _SIMPLE_PACKET
+            outcomes[_NO_TIME] += kind == _SIMPLE_PACKET
             at += length
             continue
         if blocks:
@@ -101,9 +104,10 @@ def walk(
             if base[0] < 0:
                 base[0] = second
             packets[count].time = second - base[0] + tick / interface.ticks
+            frame_number = outcomes.sum() if len(labels) else 0
+            packets[count].attack = labels[frame_number] if frame_number < len(labels) else UNLABELLED
             count += 1
-        else:
-            skipped[outcome] += 1
+        outcomes[outcome] += 1
         at += length
     return FULL, at, count
 
@@ -188,7 +192,7 @@ def _decode(
     packet.src = _host(data, at + (12 if version == 4 else 8), version, hosts, index)
     packet.dst = _host(data, at + (16 if version == 4 else 24), version, hosts, index)
     packet.size, packet.proto = size, proto
-    packet.datagram = identity % 0xFFFFFFFF + 1 if later or more else 0
+    packet.datagram = identity % 0xFFFF + 1 if later or more else 0
     packet.sport = packet.dport = packet.seq = packet.ack = packet.flags = 0
     if needed and proto == ICMP:
         packet.sport = _u16(data, body + 4, True) if data[body] == (8 if version == 4 else 128) else 0

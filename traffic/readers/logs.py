@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import polars as pl
 
 from notation import ETHERNET, InputError
 from traffic import flows as f
+from traffic.readers import access
 from traffic.readers import source as limits
 from traffic.readers.cells import (
     NOT_IP,
@@ -17,19 +19,20 @@ from traffic.readers.cells import (
     UNSET,
     Cells,
     flag_bits,
-    packed_address,
     protocol,
     tidy,
     trim,
 )
 from traffic.readers.columns import ColumnMap
-from traffic.readers.formats import PER_SECOND, Format, from_map, keyword
+from traffic.readers.formats import ACCESS_LOG, PER_SECOND, Format, from_map, keyword
+from traffic.readers.hosts import Hosts, host
+from traffic.readers.labels import Attacks
 from traffic.readers.layout import JSON, Layout, plain
-from traffic.readers.recording import assemble
+from traffic.readers.recording import OUTSIDE, WHOLE, Span, assemble
 from traffic.readers.replies import join_replies
 from traffic.readers.rows import blocks
 from traffic.readers.source import check_limit
-from traffic.readers.states import UNKNOWN, counted_state, named_state, settle_resets, tcp_state
+from traffic.readers.states import UNKNOWN, counted_state, named_state, settle_resets, tcp_state, with_acks
 
 _FULL_FRAME, _LEAST_FRAME = 1514, 42  # bytes
 _MOST = {"packets": 2**31 - 1, "bytes": 2**53}
@@ -43,18 +46,35 @@ _NO_FLAGS = "The file has no usable TCP flags, so its TCP flows count as midstre
 Watcher = Callable[[pl.DataFrame, np.ndarray], None]
 
 
-class Log:
+def read_logs(
+    paths: Sequence[Path],
+    join: bool,
+    columns: ColumnMap | None,
+    watch: Watcher | None,
+    span: Span,
+    sifting: bool = False,
+) -> f.Recording:
+    """With `join`, a one-way record and its reply become one flow. With `watch`, even files that could not be
+    replayed are read. `sifting` takes two passes, and holds no row from outside the span."""
+    if not sifting:
+        return _Log(columns, watch).read(paths, join, span)
+    survey = _Log(columns, watch, sieve=Span(np.inf, np.inf))
+    survey.read(paths, False, WHOLE)
+    sieve = Span(survey.first + span.begin - 1, survey.first + span.end + 1)  # `assemble` cuts exactly
+    return _Log(columns, watch, sieve).read(paths, join, span)
+
+
+class _Log:
     """Reads files of one format, and numbers their addresses and attacks as it meets them."""
 
     layout: Layout  # of the latest file
 
-    def __init__(self, columns: ColumnMap | None, watch: Watcher | None = None) -> None:
-        """With `watch`, files are read for counting, even those that could not be replayed."""
-        self._given, self._watch = from_map(columns) if columns else None, watch
+    def __init__(self, columns: ColumnMap | None, watch: Watcher | None, sieve: Span | None = None) -> None:
+        """Rows that start outside the `sieve`, in Unix time, are dropped at once."""
+        self._given, self._watch, self._sieve = from_map(columns) if columns else None, watch, sieve
+        self.first = np.inf  # the earliest start that met the sieve
         self._count = 0  # flows
-        self._hosts: dict[bytes, int] = {}
-        self._categories: dict[str, tuple[int, str]] = {}  # by name in lower case: number, first spelling
-        self._labels: dict[str, set[str]] = {"label": set(), "category": set()}  # as they were written
+        self._hosts, self._attacks = Hosts(), Attacks()
         self._skipped: Counter[str] = Counter()
         self._notes: dict[str, None] = {}
         self._spelling: str | None = None  # of the file's dates
@@ -63,13 +83,12 @@ class Log:
         # Whether the file has a count of TCP flags over 1, and counts too low for their flow's packets.
         self._counts_many = self._counts_short = False
 
-    def read(self, paths: Sequence[Path], join: bool = False) -> f.Recording:
-        """With `join`, a one-way record and its reply become one flow."""
+    def read(self, paths: Sequence[Path], join: bool, span: Span) -> f.Recording:
         store = bytearray()  # grows in place, where joining arrays would copy them all
         for path in paths:
             self._spelling, first = None, self._count
             self._counts_many = self._counts_short = False
-            for block in blocks(path, self._given, every_column=self._watch is not None):
+            for block in blocks(path, self._given, self._watch is not None, sifting=self._sieve is not None):
                 self._accept(path, block.layout, paths[0])
                 self._skipped += block.skipped
                 cells = Cells(block, self._skipped)
@@ -78,7 +97,7 @@ class Log:
                 store += self._convert(cells).view(np.uint8).data
                 self._count = len(store) // f.FLOW.itemsize
                 check_limit(path, "flows", limits.MAX_FLOWS, self._count)
-                check_limit(path, "addresses", limits.MAX_ADDRESSES, len(self._hosts))
+                check_limit(path, "addresses", limits.MAX_ADDRESSES, len(self._hosts.numbers))
             self._judge_flag_counts(np.frombuffer(store, f.FLOW)[first:])
         flows = np.frombuffer(store, f.FLOW)
         if self._unmarked_hours:
@@ -89,9 +108,11 @@ class Log:
                 self._notes[f"{joined:,} one-way records were joined to the records that they answer."] = None
         elif self.layout.format.one_way:
             self._notes["Each record covers one direction; a replay joins a connection's two into one flow."] = None
-        categories = [name for _, name in self._categories.values()]
-        addresses = list(self._hosts) or [bytes(4)]  # flows without addresses all name host 0
-        return assemble(self.layout.format.name, flows, addresses, categories, self._skipped, list(self._notes))
+        addresses, named = self._hosts.addresses()
+        name, notes = self.layout.format.name, [*self._notes, *named]
+        origin = self.first if np.isfinite(self.first) else None
+        recording = assemble(name, flows, addresses, self._attacks.names, self._skipped, notes, span, origin)
+        return replace(recording, lacks=self.layout.lacks)
 
     def _accept(self, path: Path, layout: Layout, first: Path) -> None:
         name = layout.format.name
@@ -104,13 +125,19 @@ class Log:
         if (earlier.format.name, earlier.lacks) != (name, layout.lacks):
             raise InputError(f"{path} ({name}) is laid out unlike {first}; give files of one format")
         self.layout = layout
-        if unread := ", ".join(f'"{name[:40]}"' for name in layout.unread_labels[:5]):
-            self._notes[f"No labels were read. If {unread} holds them, name it as `label` in a column map."] = None
+        if layout.format is ACCESS_LOG:
+            self._notes[access.NOTE] = None
+        if note := layout.label_note:
+            self._notes[note] = None
 
     def _convert(self, cells: Cells) -> np.ndarray:
-        self._keep_ip_flows(cells)
+        hosts = self._keep_ip_flows(cells)
         self._read_amounts(cells)
+        if self._sieve and "start" in cells.values and not self._unmarked_hours:  # those may be 12 hours out
+            self.first = cells.values["start"].min(initial=self.first)
+            cells.skip({OUTSIDE: ~self._sieve.holds(cells.values["start"])})
         values, fields = cells.values, cells.fields
+        values |= {end: self._hosts.number(hosts, values[end]) for end in ("client", "target") if end in values}
         self._split_totals(values)
         flows = np.zeros(len(cells), f.FLOW)
         tcp, udp = values["proto"] == f.TCP, values["proto"] == f.UDP
@@ -118,12 +145,10 @@ class Log:
             if f"packets_{way}" in values and f"bytes_{way}" in values and "proto" in fields:
                 values[f"bytes_{way}"] = _ip_bytes(cells.format, values[f"bytes_{way}"], values[f"packets_{way}"], tcp)
         values |= {port: cells.ports(port, tcp | udp) for port in ("sport", "dport") if port in fields}
-        values["attack"] = cells.each(partial(self._attack, cells.format), "label", "category", clean=trim)
+        values["attack"] = cells.each(partial(self._attacks.number, cells.format), "label", "category", clean=trim)
         for name in values.keys() & f.FLOW.names:  # type: ignore[operator]
             flows[name] = values[name]
         flows["state"] = self._states(cells, flows, tcp) * tcp
-        if cells.format.vague_resets:
-            settle_resets(flows)
         if self._watch:
             labels = [fields[field] for field in ("label", "category") if field in fields]
             self._watch(cells.table.drop(pl.selectors.by_name(labels)), flows["attack"])
@@ -131,13 +156,22 @@ class Log:
 
     def _skip_cut_label(self, cells: Cells) -> None:
         """A file cut inside its last cell would otherwise gain an attack named "BENI"."""
-        for field, seen in self._labels.items():
+        for field, seen in self._attacks.written.items():
             if cells.fields.get(field) == self.layout.names[-1] and len(cells):
                 text = tidy(cells.text(field)[0])
                 cut = text not in seen and any(label.startswith(text) for label in seen)
                 cells.skip({"cut last line": np.array([cut])})
 
-    def _keep_ip_flows(self, cells: Cells) -> None:
+    def _keep_ip_flows(self, cells: Cells) -> list[bytes | str]:
+        """Returns the block's hosts. The values `client` and `target` are places in that list."""
+        hosts: list[bytes | str] = []
+
+        def place(text: str) -> int:
+            if (found := host(text, cells.format.integer_addresses, cells.format.host_names)) is None:
+                return UNREADABLE
+            hosts.append(found)
+            return len(hosts) - 1
+
         if "event" in cells.fields:
             events = cells.format.events
             cells.skip({"not a flow event": cells.each(lambda text: keyword(text) in events, "event") == 0})
@@ -150,7 +184,7 @@ class Log:
         nowhere = np.zeros(len(cells), bool)
         ends = {end: field for end, field in (("client", "src"), ("target", "dst")) if field in cells.fields}
         for end, field in ends.items():
-            cells.values[end] = cells.each(lambda text: self._host(cells.format, text), field)
+            cells.values[end] = cells.each(place, field)
             nowhere |= cells.values[end] < 0
         causes = {"not IP": proto == NOT_IP, "no IP address": nowhere, "missing value": proto == UNSET}
         if self.layout.lacks or nowhere.any():
@@ -159,14 +193,12 @@ class Log:
             again = cells.each(lambda text: plain(text) == name, field) == 1
             causes = {"": cells.blank(), "repeated header": again} | causes
         for end, field in ends.items():
-            if len(cells) > 1 and not self._count and (cells.values[end] < 0).all():
+            if len(cells) > 1 and not self._count and not np.isfinite(self.first) and (cells.values[end] < 0).all():
                 wrong = (proto >= 0) & ~causes["repeated header"]
                 cells.check(field, wrong, "not an IP address, nor is any below it; write them as in 192.0.2.1")
         cells.skip(causes)
-
-    def _host(self, found: Format, text: str) -> int:
-        address = packed_address(text, found.integer_addresses)
-        return self._hosts.setdefault(address, len(self._hosts)) if address else UNREADABLE
+        cells.check("proto", cells.values["proto"] == UNREADABLE, "not a protocol; write its name or number")
+        return hosts
 
     def _read_amounts(self, cells: Cells) -> None:
         amounts = {
@@ -177,6 +209,7 @@ class Log:
         if "duration" in cells.fields:
             ticks, unit = cells.numbers("duration"), cells.format.duration_unit
             if cells.format.whole_durations:
+                cells.check_thousands("duration")
                 cells.check("duration", ticks % 1 > 0, f"not in whole {unit}; give a column map with its unit")
             amounts["duration"] = ticks / PER_SECOND[unit]
             cells.check("duration", amounts["duration"] > _LONGEST, "over ten years; check the column's unit")
@@ -185,21 +218,27 @@ class Log:
             amounts["duration"] = np.divide(packets, rate, out=amounts["duration"], where=rate > 0).round(6)
         if cells.format.unset_is_zero:
             amounts = {field: np.nan_to_num(values) for field, values in amounts.items()}
-        if "start" in cells.fields and len(cells):
-            self._spelling = self._spelling or self._date_spelling(cells)
-            amounts["start"] = cells.times("start", self._spelling)
-            if "end" in cells.fields and "duration" not in amounts:
+        times = [field for field in ("start", "end") if field in cells.fields]
+        if times and len(cells):
+            self._spelling = self._spelling or self._date_spelling(cells, times[0])
+            amounts["start"] = cells.times(times[0], self._spelling)
+            if times == ["end"]:
+                amounts["start"] = amounts["start"] - amounts.get("duration", 0)
+            elif "end" in times and "duration" not in amounts:
                 amounts["duration"] = (cells.times("end", self._spelling) - amounts["start"]).round(6)
         for kind in _MOST:
-            if f"{kind}_total" in amounts and f"{kind}_out" in amounts:
+            if f"{kind}_total" in amounts and f"{kind}_back" in amounts and f"{kind}_out" not in amounts:
+                amounts[f"{kind}_out"] = amounts[f"{kind}_total"] - amounts[f"{kind}_back"]
+                cells.check(f"{kind}_back", amounts[f"{kind}_out"] < 0, "more than the total; mend the line")
+            elif f"{kind}_total" in amounts and f"{kind}_out" in amounts:
                 amounts[f"{kind}_back"] = amounts[f"{kind}_total"] - amounts[f"{kind}_out"]
                 cells.check(f"{kind}_out", amounts[f"{kind}_back"] < 0, "more than the total; mend the line")
         cells.values |= amounts
         backwards = amounts.get("duration", np.zeros(len(cells))) < 0
         cells.skip({"missing value": np.isnan(sum(amounts.values())), "negative duration": backwards})
 
-    def _date_spelling(self, cells: Cells) -> str | None:
-        spelling = cells.date_spelling("start")
+    def _date_spelling(self, cells: Cells, field: str) -> str | None:
+        spelling = cells.date_spelling(field)
         if spelling and cells.format.day_first and spelling.startswith(("%d/", "%d-%m")):
             self._notes[f"Dates were read with the day first, as {cells.format.name} writes them."] = None
             self._unmarked_hours |= cells.format.twelve_hours and spelling.endswith(("%M", "%S%.f"))
@@ -242,13 +281,16 @@ class Log:
         found, flags = cells.format, np.zeros(len(flows), np.uint8)
         if "state" in cells.fields:
             states = cells.each(partial(named_state, found.states), "state")
-            if (unknown := tcp & (states == UNKNOWN)).any():
+            if (tcp & (states == UNKNOWN)).any():
                 self._notes[f'Flows with an unknown TCP state in "{cells.fields["state"]}" count as midstream.'] = None
-                states[unknown] = f.MIDSTREAM
+            states[states == UNKNOWN] = f.MIDSTREAM
+            settle_resets(states, flows)
         elif "flags_out" in cells.fields:
             ways = {way: cells.each(partial(flag_bits, base=found.flags_base), way) for way in _FLAG_WAYS}
             for way, bits in ways.items():
                 cells.check(way, tcp & (bits < 0), "not TCP flags; write a number, or letters as in .AP.SF")
+            if found.omits_acks:
+                ways["flags_out"] = with_acks(ways["flags_out"], flows)
             states, flags = tcp_state(*ways.values()), (ways["flags_out"] * tcp).astype(np.uint8)
         elif _FLAG_COUNTS.keys() <= cells.fields.keys():
             counts = {bit: np.nan_to_num(cells.numbers(field)) for field, bit in _FLAG_COUNTS.items()}
@@ -268,21 +310,6 @@ class Log:
         if self._counts_short and not self._counts_many:
             flows["state"][flows["proto"] == f.TCP] = f.MIDSTREAM
             self._notes[_NO_FLAGS] = None
-
-    def _attack(self, found: Format, label: str, category: str) -> int:
-        if not tidy(label) and keyword(label) in found.benign:  # such as "none", which elsewhere is no value
-            return f.BENIGN
-        label, category = tidy(label), tidy(category)
-        self._labels["label"].add(label)
-        self._labels["category"].add(category)
-        label, category = found.relabel(label, category)
-        word = keyword(label or category)
-        if word in found.benign:
-            return f.BENIGN
-        if not word or word in found.unlabelled:
-            return f.UNLABELLED
-        name = category or ("attack" if word in ("1", "true") else label)
-        return self._categories.setdefault(name.lower(), (len(self._categories) + 1, name))[0]
 
 
 def _ip_bytes(found: Format, size: np.ndarray, packets: np.ndarray, tcp: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from traffic.readers.source import Source, check_limit
 
 MAGIC = b"PAR1"
 _TIMEOUT_S = 300
+_SIFTED = 10  # times the limit on rows that are unpacked, where only a time range is kept
 _CONVERT = r"""
 import sys
 import polars as pl
@@ -27,12 +28,13 @@ if count <= int(sys.argv[2]):
 
 
 @contextmanager
-def as_csv(source: Source) -> Iterator[Source]:
-    check_limit(source.path, "bytes of Parquet", limits.MAX_PARQUET, source.size)
+def as_csv(source: Source, sifting: bool) -> Iterator[Source]:
+    check_limit(source.path, "bytes of Parquet", limits.MAX_PARQUET, source.size, fix="split it, or save it as CSV")
+    most = limits.MAX_FLOWS * (_SIFTED if sifting else 1)
     data = source.stream.read(limits.MAX_PARQUET)
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder, "flows.csv")
-        command = [sys.executable, "-P", "-c", _CONVERT, str(table), str(limits.MAX_FLOWS)]
+        command = [sys.executable, "-P", "-c", _CONVERT, str(table), str(most)]
         try:
             count = subprocess.run(command, input=data, capture_output=True, timeout=_TIMEOUT_S, check=True).stdout
         except subprocess.SubprocessError:
@@ -40,6 +42,7 @@ def as_csv(source: Source) -> Iterator[Source]:
                 f"{source.path}: the Parquet data is damaged or cut, or there is no room to unpack it in "
                 f"{tempfile.gettempdir()}; copy the file again, or make room"
             ) from None
-        check_limit(source.path, "rows", limits.MAX_FLOWS, int(count))
+        check_limit(source.path, "rows", limits.MAX_FLOWS * _SIFTED, int(count), fix="split it, or save it as CSV")
+        check_limit(source.path, "rows", most, int(count))
         with table.open("rb") as text:
             yield Source(source.path, text, text, table.stat().st_size)

@@ -1,14 +1,31 @@
-"""What logs and captures share: the final order of a recording."""
+"""What logs and captures share: the time range to keep, and the final order of a recording."""
 
+import math
 import socket
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from notation import InputError
 from traffic.flows import Recording
+
+OUTSIDE = "outside the time range"
+
+
+class Span(NamedTuple):
+    """Seconds from the first flow of the files."""
+
+    begin: float
+    end: float
+
+    def holds(self, times: np.ndarray) -> np.ndarray:
+        return (times >= self.begin) & (times < self.end)
+
+
+WHOLE = Span(0.0, math.inf)
 
 
 def require_flows(paths: Sequence[Path], recording: Recording) -> None:
@@ -25,10 +42,12 @@ def assemble(
     categories: list[str],
     skipped: Counter[str],
     notes: list[str],
+    span: Span,
+    first: float | None = None,
     base: int = 0,
     packets: np.ndarray | None = None,
 ) -> Recording:
-    """Put flows, addresses and categories in order, and start the clock at the first flow.
+    """Put flows, addresses and categories in order, and start the clock at the first flow, or at `first`.
 
     Times count from the Unix time `base`. `addresses` are packed; those that no flow uses are dropped.
     """
@@ -37,10 +56,19 @@ def assemble(
         flows = flows.take(order)
         if packets is not None:
             packets["flow"] = np.argsort(order)[packets["flow"]]
-    first = float(flows["start"][0]) if len(flows) else 0.0
+    sifted = first is not None
+    if first is None:
+        first = float(flows["start"][0]) if len(flows) else 0.0
     flows["start"] -= first
     if packets is not None:
         packets["time"] -= first
+    elif span != WHOLE:
+        inside = span.holds(flows["start"])
+        skipped[OUTSIDE] += int((~inside).sum())
+        if skipped[OUTSIDE] and not inside.any():
+            last = "widen the range" if sifted else f"the last flow starts at {flows['start'][-1]:g}s"
+            raise InputError(f"no flow starts between `begin` and `end`, which count from the first; {last}")
+        flows = flows[inside]
     used = np.zeros(len(addresses), bool)
     used[flows["client"]] = used[flows["target"]] = True
     hosts = sorted(np.flatnonzero(used).tolist(), key=lambda host: (len(addresses[host]), addresses[host]))

@@ -17,13 +17,14 @@ import polars as pl
 
 from notation import InputError
 from traffic.ahead import ahead
-from traffic.readers import parquet
+from traffic.readers import access, parquet
 from traffic.readers import source as limits
 from traffic.readers.formats import Format
-from traffic.readers.layout import ADDRESS, JSON, Layout, recognise
+from traffic.readers.layout import ADDRESS, JSON, REQUESTS, Layout, recognise
 from traffic.readers.source import Source, check_limit, opened
 
 BLOCK = 1 << 23  # bytes
+_COMMENT = re.compile(rb"#(?!N/A|[A-Z/0]+[!?])")  # and not a spreadsheet's error, such as #VALUE!
 _TRAILER_CELLS = 6  # as in the summary of nfdump
 _MAX_TRAILERS = 10_000  # lines in a block; with more, the file is not a table
 
@@ -38,28 +39,33 @@ class Block:
     unended: bool = False  # this is a last line with no line feed, so its last cell may be cut
 
 
-def blocks(path: Path, given: Format | None, every_column: bool) -> Iterator[Block]:
-    """A second thread cuts the next block into cells while the caller reads this one."""
-    with closing(_blocks(path, given, every_column)) as pending:
+def blocks(path: Path, given: Format | None, every_column: bool, sifting: bool = False) -> Iterator[Block]:
+    """A second thread cuts the next block into cells while the caller reads this one.
+
+    A caller that is `sifting` keeps only some rows, so the file may have more than the limit.
+    """
+    with closing(_blocks(path, given, every_column, sifting)) as pending:
         yield from ahead(pending)
 
 
-def _blocks(path: Path, given: Format | None, every_column: bool) -> Generator[Block, None, None]:
+def _blocks(path: Path, given: Format | None, every_column: bool, sifting: bool) -> Generator[Block, None, None]:
     with ExitStack() as stack:
         source = stack.enter_context(opened(path))
         if counted := source.stream.peek(4).startswith(parquet.MAGIC):
-            source = stack.enter_context(parquet.as_csv(source))
+            source = stack.enter_context(parquet.as_csv(source, sifting))
         head = source.stream.read(limits.MAX_RECORD)
         layout = recognise(path, head, given)
         names = [name for name in layout.names if every_column or name in layout.fields.values()]
         head = head.removeprefix("\ufeff".encode())
         line = layout.skip + 1
         body = b"".join(head.splitlines(keepends=True)[layout.skip :])
-        for text in _whole_lines(source, body or b"\n"):  # a header alone still yields its layout
-            if line == layout.skip + 1 and not counted:
+        for text in whole_lines(source, body or b"\n"):  # a header alone still yields its layout
+            if line == layout.skip + 1 and not counted and not sifting:
                 _check_rows(source, layout, text)
             if layout.separator == JSON:
                 block, count = _json(path, layout, text, line)
+            elif layout.separator == REQUESTS:
+                block, count = _requests(path, layout, text, line)
             else:
                 block, count = _table(path, layout, text, line, names)
             line += count
@@ -72,7 +78,7 @@ def _check_rows(source: Source, layout: Layout, first: bytes) -> None:
     check_limit(source.path, "rows", limits.MAX_FLOWS, 0, expected)
     if expected > limits.NEAR * limits.MAX_FLOWS:
         with opened(source.path) as again:
-            counts = (_count_rows(layout, text) for text in _whole_lines(again, b""))
+            counts = (_count_rows(layout, text) for text in whole_lines(again, b""))
             for count in itertools.accumulate(counts):
                 check_limit(source.path, "rows", limits.MAX_FLOWS, count - layout.skip)
 
@@ -83,7 +89,7 @@ def _count_rows(layout: Layout, text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def _whole_lines(source: Source, rest: bytes) -> Iterator[bytes]:
+def whole_lines(source: Source, rest: bytes) -> Iterator[bytes]:
     """Pieces that end with a line feed; then what follows the last one, if anything does."""
     while True:
         data = source.stream.read(BLOCK)
@@ -116,6 +122,8 @@ def _table(path: Path, layout: Layout, text: bytes, first: int, names: list[str]
     last = not text.endswith(b"\n")
     text += b"\n" * last
     separator, width = layout.separator, len(layout.names)
+    if separator == " " and any(padding in b"\n" + text for padding in (b"  ", b"\n ", b" \n", b" \r", b"\t")):
+        text = b"\n".join(b" ".join(line.split()) for line in text.split(b"\n"))
     quoted = b'"' in text and (text.startswith(b'"') or b'\n"' in text or f'{separator}"'.encode() in text)
     starts, ends, widths = _measure(text, separator)
     _check_length(path, int((ends - starts).max()))
@@ -126,7 +134,7 @@ def _table(path: Path, layout: Layout, text: bytes, first: int, names: list[str]
     doubtful = np.flatnonzero(~keep & (keep_sizes > 2))
     for at, start, end in zip(doubtful.tolist(), starts[doubtful].tolist(), ends[doubtful].tolist(), strict=True):
         line = text[start:end].strip(b"\r")
-        if line.startswith(b"#") or not line.strip(b' \t",;|\x1a'):
+        if _COMMENT.match(line) or not line.strip(b' \t",;|\x1a'):
             continue
         count = _quoted_width(line, separator) if quoted else widths[at]
         if count == width:
@@ -176,6 +184,20 @@ def _quoted_width(line: bytes, separator: str) -> int:
         return len(next(csv.reader([line.decode(errors="replace")], delimiter=separator, strict=True)))
     except csv.Error:
         return 0
+
+
+def _requests(path: Path, layout: Layout, text: bytes, first: int) -> tuple[Block, int]:
+    lines = pl.Series("line", [text.removesuffix(b"\n").decode(errors="replace")]).str.split("\n").explode()
+    _check_length(path, lines.str.len_bytes().to_numpy().max())
+    written = lines.to_frame().with_row_index("number", first).filter(pl.col("line").str.contains(r"^\s*[^#\s\x1a]"))
+    table, numbers = access.connections(written), written["number"].to_numpy()
+    skipped: Counter[str] = Counter()
+    if (wrong := table["src"].is_null().to_numpy()).any():
+        if text.endswith(b"\n"):
+            problem = "the line is not a request in Common or Combined Log Format; mend or remove it"
+            raise InputError(f"{path}:{numbers[wrong.argmax()]}: {problem}")
+        skipped["cut last line"], table, numbers = 1, table.clear(), numbers[:0]
+    return Block(path, layout, table, numbers, skipped), len(lines)
 
 
 def _json(path: Path, layout: Layout, text: bytes, first: int) -> tuple[Block, int]:

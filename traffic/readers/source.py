@@ -13,11 +13,14 @@ from notation import InputError
 MAX_FLOWS = 10_000_000
 MAX_ADDRESSES = 1_000_000
 MAX_PACKETS = 50_000_000  # kept for replay; a capture's flows alone have no such limit
+MAX_LABEL_RULES = 1_000_000
+MAX_PACKET_ATTACKS = 1_000  # different labels of packets
 MAX_RECORD = 1 << 20  # bytes in a line or a frame
 MAX_EXPANSION = 300  # of a gzipped log
 MAX_PARQUET = 1 << 29  # bytes
 NEAR, FAR = 0.8, 1.25  # times a limit: a guess between the two is checked by counting
 LAST_TIME = 7_258_118_400  # Unix time of the year 2200
+_USE_PART = "use a shorter time range, with `begin` and `end`"
 
 PCAPNG = b"\n\r\r\n"
 PCAP = {  # magic number: (big-endian, ticks a second)
@@ -56,11 +59,15 @@ def opened(path: Path) -> Iterator[Source]:
         raise InputError(f"{path}: {error.strerror}; check the path and its permissions") from None
 
 
-def check_limit(path: Path, what: str, limit: int, count: int, expected: int = 0) -> None:
+class TooLarge(InputError):
+    """Input past a limit."""
+
+
+def check_limit(path: Path, what: str, limit: int, count: int, expected: int = 0, fix: str = _USE_PART) -> None:
     """`expected` is a guess from the file's first part, which spares the wait when it is well over."""
     if count > limit or expected > FAR * limit:
         amount = "more than" if count > limit else f"about {expected:,} {what}, and the limit is"
-        raise InputError(f"{path}: the input holds {amount} {limit:,} {what}; cut it to a shorter time range")
+        raise TooLarge(f"{path}: the input holds {amount} {limit:,} {what}; {fix}")
 
 
 def are_captures(paths: Sequence[Path]) -> bool:

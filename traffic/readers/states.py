@@ -7,14 +7,15 @@ import numpy as np
 
 from traffic.flows import ACK, CLOSED, FIN, HALF_OPEN, MIDSTREAM, OPEN, PSH, REFUSED, RESET, RST, SYN, TCP, UDP
 
+UNKNOWN = -1
+SOME_RESET = -2  # Argus has one state for a refusal and a later reset; see `settle_resets`
 STATES = {"closed": CLOSED, "open": OPEN, "reset": RESET, "half_open": HALF_OPEN, "refused": REFUSED}
 STATES |= {"midstream": MIDSTREAM}
-_ARGUS = {CLOSED: "fin clo", OPEN: "con est tim", RESET: "rst", HALF_OPEN: "req acc int"}
+_ARGUS = {CLOSED: "fin clo", OPEN: "con est tim", SOME_RESET: "rst", HALF_OPEN: "req acc int"}
 _ZEEK = {CLOSED: "sf", OPEN: "s1 s2 s3", RESET: "rsto rstr", REFUSED: "rej", MIDSTREAM: "oth"}
 _ZEEK |= {HALF_OPEN: "s0 rstos0 rstrh sh shr"}
 ARGUS_STATES = {name: state for state, names in _ARGUS.items() for name in names.split()}
 ZEEK_STATES = {name: state for state, names in _ZEEK.items() for name in names.split()}
-UNKNOWN = -1
 
 _FLAG_LETTERS = {"f": FIN, "s": SYN, "r": RST, "p": PSH, "a": ACK}
 # What `ra -z` prints, and the flags out and back that each letter proves.
@@ -52,6 +53,12 @@ def letter_flags(text: str) -> int:
     return sum(bit for letter, bit in _FLAG_LETTERS.items() if letter in text)
 
 
+def with_acks(flags: np.ndarray, flows: np.ndarray) -> np.ndarray:
+    """For logs that show ACK only beside a SYN: a side that closed, or sent a payload, also acknowledged."""
+    talked = (flags & FIN != 0) | (flows["bytes_out"] > _BARE_SYN * flows["packets_out"].astype(np.int64))
+    return np.where(talked, flags | ACK, flags)
+
+
 def counted_state(flows: np.ndarray, counts: Mapping[int, np.ndarray]) -> np.ndarray:
     """From how many packets, both ways together, have each flag."""
     flags = np.sum([bit * (count > 0) for bit, count in counts.items()], axis=0)
@@ -64,15 +71,15 @@ def counted_state(flows: np.ndarray, counts: Mapping[int, np.ndarray]) -> np.nda
     return states
 
 
-def settle_resets(flows: np.ndarray) -> None:
-    """For tools with one state for all resets: find those whose packets leave no room for a handshake."""
-    rows = np.flatnonzero(flows["state"] == RESET)
-    reset = flows[rows]
+def settle_resets(states: np.ndarray, flows: np.ndarray) -> None:
+    """Make each SOME_RESET a RESET, unless its packets leave no room for a handshake."""
+    rows = np.flatnonzero(states == SOME_RESET)
+    reset, states[rows] = flows[rows], RESET
     out, back = reset["packets_out"].astype(np.int64), reset["packets_back"].astype(np.int64)
     no_payload = reset["bytes_out"] <= _BARE_SYN * out
     only_resets = reset["bytes_back"] <= _BARE_RESET * back
-    flows["state"][rows[(out == back) & ((out == 1) | (no_payload & only_resets))]] = REFUSED
-    flows["state"][rows[(out == 2) & (back == 1) & no_payload]] = HALF_OPEN  # SYN, SYN-ACK, reset
+    states[rows[(out == back) & ((out == 1) | (no_payload & only_resets))]] = REFUSED
+    states[rows[(out == 2) & (back == 1) & no_payload]] = HALF_OPEN  # SYN, SYN-ACK, reset
 
 
 def from_server(flows: np.ndarray) -> np.ndarray:
