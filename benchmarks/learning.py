@@ -173,7 +173,7 @@ def simulation():
     site = open_site(open_scenario(Path("behind-nat"), ["duration=30m", "seed=77"]))
 
     def step():
-        return sum(seen.sent for seen in observe(site, plan_run(site), Dice(0, 77)))
+        return max(seen.counts.sent for seen in observe(site, plan_run(site), Dice(0, 77)))
 
     return rates(
         _per_second(step, step()), 1e6, "packets/s", "behind-nat.yaml from plan to features; against a flat million"

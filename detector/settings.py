@@ -1,17 +1,16 @@
-"""The `detectors` and `gossip` sections of a scenario, and the catalogue of built-in detectors.
+"""The entries of `detectors.run`, the `gossip` section of a scenario, and the catalogue of built-in detectors.
 
 A new detector is one class and one entry in CATALOGUE. Classes are named, not imported, so that reading a
 scenario does not load torch.
 """
 
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from detector.federated.settings import FederatedOptions
-from notation import Name, Names, PerSecond, Seconds, Settings, Share, suggest
+from notation import Name, Names, Seconds, Settings, suggest
 
 _LEAST_DEADLINE_S = 0.05
 
@@ -125,68 +124,6 @@ class Choice(Settings):
     @model_validator(mode="after")
     def _has_valid_options(self) -> Self:
         self.options()
-        return self
-
-
-class Training(Settings):
-    scenario: Path | None = None
-    """Learn from variations of another scenario. Thresholds are still calibrated on this one."""
-    seed: int = Field(0, ge=0)
-    """Seeds the training data and the models."""
-
-
-class Analyst(Settings):
-    delay: Seconds = Field(120.0, le=86400)
-    """From an alert to its verdict."""
-    answers: Share = 70 * 0.01  # to the last bit as "70%" reads
-    """The share of alerts that get one."""
-    wrong: Share = 0.1
-    """The share of verdicts that are wrong."""
-
-
-def _choices(value: object) -> object:
-    listed = [value] if isinstance(value, str | dict) else value
-    return [{"use": item} if isinstance(item, str) else item for item in listed] if isinstance(listed, list) else value
-
-
-class Detectors(Settings):
-    run: Annotated[list[Choice], BeforeValidator(_choices, json_schema_input_type=list[str | Choice])] = Field(
-        ["ppo_dgi"], min_length=1, max_length=32, validate_default=True
-    )
-    """Detectors that all see the same packets."""
-    hosts: Names | None = None
-    """Monitored hosts or balancers. By default all hosts that traffic is sent to."""
-    window: Seconds = Field(3.0, ge=0.1, le=3600)
-    """Each host decides once for each window."""
-    false_alerts: PerSecond = Field(1 / 3600, gt=0)
-    """The site-wide budget to which every threshold is calibrated."""
-    training: Training = Field(default_factory=Training)
-    """What the detectors learn from."""
-    feedback: Literal["none", "analyst", "oracle"] = "none"
-    """The verdicts from which each host goes on training its policy. An `oracle` labels every window."""
-    analyst: Analyst = Field(default_factory=Analyst)
-    """How good the analyst is."""
-    newcomers: Literal["peers", "cold", "explore"] = "peers"
-    """A host that joins takes its peers' policy; or begins a new one, with `explore` alerting at random too."""
-    baseline: str | None = None
-    """The detector that a sweep compares the others with. By default the last one listed."""
-
-    def caveats(self) -> list[str]:
-        oracle = "Not deployable: with `feedback: oracle`, the learning detectors are told every window's true label."
-        return [oracle] * (self.feedback == "oracle")
-
-    @field_validator("run")
-    @classmethod
-    def _names_differ(cls, run: list[Choice]) -> list[Choice]:
-        labels = [choice.label for choice in run]
-        if repeated := next((label for label in labels if labels.count(label) > 1), None):
-            raise ValueError(f'two detectors are called "{repeated}"; give one a `name`')
-        return run
-
-    @model_validator(mode="after")
-    def _newcomers_can_learn(self) -> Self:
-        if self.newcomers != "peers" and self.feedback == "none":
-            raise ValueError(f"with `newcomers: {self.newcomers}` a new policy needs `feedback`: analyst or oracle")
         return self
 
 

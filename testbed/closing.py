@@ -6,10 +6,10 @@ from rich import box
 from rich.table import Table
 
 from notation import spoken
-from testbed.models import FIXED_RULE
 from testbed.view import console
 
 COLUMNS = ("detector", "caught", "time to detect", "false alerts", "precision", "recall", "F1", "ROC-AUC")
+NAME_COLUMNS = ("attack", "detector", "caught", "time to detect")
 _MOST_FAULTS = 6
 
 
@@ -48,13 +48,61 @@ def detector_lines(detectors: dict[str, Any]) -> list[str]:
         lines.append(f"False alerts were counted over {observed} free of attacks; 95% intervals per hour: {ranges}.")
     else:
         lines.append("No detector ran at a time free of attacks, so false alerts could not be counted.")
-    hows = dict.fromkeys(d["calibration"] for d in detectors.values() if d["calibration"] != FIXED_RULE)
+    hows = dict.fromkeys(d["calibration"] for d in detectors.values() if d.get("calibrated_by") != "fixed")
     lines += [f"Thresholds come from {how}." for how in hows]
+    lines += caveat_lines(detectors)
     for name, d in detectors.items():
         if suspects := [f"{host} ({share:.0%} of windows)" for host, share in d.get("suspects", {}).items()]:
             lines.append(f"{name} set aside {', '.join(suspects)}: lying, or alone under attack.")
         if new := d.get("newcomers"):
             lines.append(_newcomers(name, new))
+    return lines
+
+
+def caveat_lines(detectors: dict[str, Any]) -> list[str]:
+    """For a run, or for one setting of a sweep."""
+    lines = []
+    if over := [
+        f"{name} ({d['false_alerts_per_hour']:.1f}/h)" for name, d in detectors.items() if d.get("over_budget")
+    ]:
+        lines.append(f"Significantly over the budget of false alerts: {', '.join(over)}.")
+    if apart := [f"{name} {d['already_alerting']}" for name, d in detectors.items() if d.get("already_alerting")]:
+        lines.append(
+            f"Attacks counted apart, with no time, as an earlier one's alert was still on: {', '.join(apart)}."
+        )
+    return lines
+
+
+def name_rows(detectors: dict[str, Any]) -> list[list[str]]:
+    """A row for each attack's name and each detector, if there are several names."""
+    names = dict.fromkeys(name for d in detectors.values() for name in d.get("per_name", ()))
+    rows = [
+        [name, detector, f"{own['caught']} of {own['attacks']}", number(own["time_to_detect_s"], ".1f", " s")]
+        for name in names
+        for detector, d in detectors.items()
+        if (own := d.get("per_name", {}).get(name))
+    ]
+    return rows if len(names) > 1 else []
+
+
+def _show_by_name(detectors: dict[str, Any]) -> None:
+    if rows := name_rows(detectors):
+        print_table(NAME_COLUMNS, rows)
+
+
+def _loss_lines(metrics: dict[str, Any]) -> list[str]:
+    packets, lines = metrics["packets"], []
+    for traffic, causes in packets.get("lost", {}).items():
+        if counts := [f"{count:,} ({cause.replace('_', ' ')})" for cause, count in causes.items() if count]:
+            lines.append(f"{traffic.capitalize()} packets lost on the links: {', '.join(counts)}.")
+    if lines and metrics["engine"] == "emulate":
+        lines.append("Those losses are from a simulated pass of the same packets, since no packet carries its label.")
+        if drops := metrics["health"].get("relay_drops"):
+            lines.append(
+                f"The real links lost {drops['lost']:,} frames, and {drops['full_queue']:,} more to full queues."
+            )
+    if packets.get("withheld"):
+        lines.append(f"{packets['withheld']:,} packets were not sent, as their flow's two ends were cut off.")
     return lines
 
 
@@ -71,6 +119,7 @@ def health_lines(metrics: dict[str, Any]) -> list[str]:
     lines = [
         f"Packets: {packets['sent']:,} sent of {packets['planned']:,}; {packets['captured']:,} captured{expected}."
     ]
+    lines += _loss_lines(metrics)
     if gossip["coverage"] is not None:
         hop, complete = (number(gossip[key]["p50"], ".2f", " ms") for key in ("hop_ms", "complete_ms"))
         cpu = (
@@ -124,6 +173,7 @@ def print_table(columns: tuple[str, ...] | list[str], rows: list[list[str]]) -> 
 
 
 def show_detectors(detectors: dict[str, Any]) -> None:
+    _show_by_name(detectors)
     print_table(COLUMNS, detector_rows(detectors))
     console.print("\n".join(detector_lines(detectors)))
 
@@ -172,14 +222,20 @@ def show_study(metrics: dict[str, Any]) -> None:
         console.print(f"\n{describe(group['values']) or metrics['scenario']}: {runs}", style="bold")
         if group["detectors"]:
             print_table(STUDY_COLUMNS, study_rows(group))
+            for line in caveat_lines(group["detectors"]):
+                console.print(line)
             for name, d in group["detectors"].items():
                 if new := d.get("newcomers"):
                     console.print(_newcomers(name, new))
                 if suspects := [f"{host} in {runs}" for host, runs in d.get("suspected_in_runs", {}).items()]:
                     console.print(f"{name} set aside {', '.join(suspects)} of these runs.")
-            if len(attacks := next(iter(group["detectors"].values()))["by_attack"]) > 1:
+            attacks = dict.fromkeys(attack for d in group["detectors"].values() for attack in d["by_attack"])
+            if len(attacks) > 1:
                 rows = [
-                    [name, *(number(value, ".1f") for value in (*d["by_attack"].values(), d["geometric_mean_s"]))]
+                    [
+                        name,
+                        *(number(value, ".1f") for value in (*map(d["by_attack"].get, attacks), d["geometric_mean_s"])),
+                    ]
                     for name, d in group["detectors"].items()
                 ]
                 print_table(["seconds", *(attack[:6] for attack in attacks), "geom. mean"], rows)

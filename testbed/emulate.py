@@ -17,7 +17,7 @@ from testbed.lies import Lies
 from testbed.live.job import Clock, Job
 from testbed.live.logs import Log, Logs
 from testbed.models import Model
-from testbed.observation import observe
+from testbed.observation import PacketCounts, observe
 from testbed.outcome import DATAGRAM, MASK_BYTES, Outcome
 from testbed.peers import message_width
 from testbed.processes import sealed
@@ -41,7 +41,7 @@ def emulate(
     site: Site, workload: Workload, models: Sequence[Model], truth: Truth, lies: Lies | None, view: View
 ) -> Outcome:
     message_width(models)
-    expected, planned, busiest, lossless, queued = _expect(site, workload, view)
+    counts, busiest, queued = _expect(site, workload, view)
     with ExitStack() as stack:
         logs = Logs(len(models))
         stack.callback(logs.close)
@@ -69,23 +69,24 @@ def emulate(
             outcome.invalid_reasons.append(f"the supervisor ended with status {status}")
         if printed:
             outcome.health["output"] = printed
-        judge(site, outcome, logs, *((expected, planned, lossless) if not interrupted else (None, None, False)))
+        if interrupted:
+            judge(site, outcome, logs, None, None, False)
+        else:
+            sound = len(site.timeline) == 1 and not site.timeline[0].stopped.any() and not site.plan.links["loss"].any()
+            judge(site, outcome, logs, counts.seen, counts.sent, sound and not counts.lost.any())
+            outcome.packets |= counts.losses()
         outcome.queued = queued if outcome.health["shaping"] == "netem" else None
         return outcome
 
 
-def _expect(site: Site, workload: Workload, view: View) -> tuple[int, int, int, bool, np.ndarray]:
-    """From a simulated pass: packets at monitored hosts, packets in all, the busiest host-window, no loss,
-    and the longest queues."""
-    expected = planned = busiest = 0
-    queued = np.zeros(2 * len(site.plan.links))
+def _expect(site: Site, workload: Workload, view: View) -> tuple[PacketCounts, int, np.ndarray]:
+    """From a simulated pass: the counts of packets, those of the busiest host-window, and the longest queues."""
+    busiest, queued = 0, np.zeros(2 * len(site.plan.links))
     for window, seen in enumerate(observe(site, workload, Dice(RUN, site.scenario.seed), tail=True)):
-        expected, planned = expected + len(seen.packets), planned + seen.sent
         busiest = max(busiest, int(np.bincount(seen.packets["node"], minlength=1).max()))
         queued = np.maximum(queued, seen.transit.congestion()[0])
         view.progress("Planning packets", window / site.windows)
-    sound = len(site.timeline) == 1 and not site.timeline[0].stopped.any() and not site.plan.links["loss"].any()
-    return expected, planned, busiest, sound and not seen.transit.dropped, queued
+    return seen.counts, busiest, queued
 
 
 class _Display:

@@ -20,6 +20,7 @@ from topology.plan import MAC_PREFIX, Plan, dotted
 from topology.transit import SIGHTING
 from traffic import frames
 from traffic.flows import FLOW, ICMP, OTHER, OTHER_HEADERS, PLANNED, TCP, TCP_HEADERS, UDP
+from traffic.outages import OUTAGE, Outages
 from traffic.readers.formats import FORMULA
 from traffic.readers.states import STATES
 
@@ -62,8 +63,9 @@ def _workload(stored: StoredRun, windows: int) -> Workload:
     if windows < int(duration / window + 1e-9):  # the run was stopped early
         duration = windows * window
     script = stored.rows("script", PLANNED) if (stored.folder / "script.parquet").exists() else None
+    outages = stored.rows("outages", OUTAGE) if (stored.folder / "outages.parquet").exists() else None
     public = stored.table("flows")["public"].to_numpy(writable=True)
-    return Workload(duration, stored.rows("flows", FLOW), script, [], np.zeros(0), public)
+    return Workload(duration, stored.rows("flows", FLOW), script, [], np.zeros(0), public, Outages(outages))
 
 
 def _as_sent(workload: Workload, progress: Progress) -> np.ndarray:

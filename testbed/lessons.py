@@ -15,14 +15,17 @@ from testbed.models import Progress
 from testbed.observation import observe
 from testbed.site import Site
 from testbed.syllabus import TRAIN, episode_shape
-from testbed.truth import Truth, find_truth
+from testbed.truth import Truth, find_truth, join
 from testbed.variation import make_episode
 from testbed.workload import Dice
 
 
 @dataclass
 class Lessons:
-    """A site's episodes for one purpose, simulated when first needed."""
+    """A site's episodes for one purpose, simulated when first needed.
+
+    Those for validation are joined into one, so that a detector carries its state through them as in a long run.
+    """
 
     site: Site
     purpose: int
@@ -79,4 +82,6 @@ class Lessons:
                 self.progress(stage, len(data) / count)
         finally:
             threads.shutdown(cancel_futures=True)
-        return data
+        if self.purpose == TRAIN:
+            return data
+        return [(np.concatenate([windows for windows, _ in data], axis=1), join([truth for _, truth in data]))]

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from detector.interface import Deployment, Detector
+from testbed.calibration import Calibration
 
-FIXED_RULE = "a fixed rule"  # in place of a calibration
 Progress = Callable[[str, float], None]  # a stage, and how much of it is done
 
 
@@ -17,9 +17,11 @@ class Model:
     stored: bytes  # left pickled, so that only a process that scores has to import torch
     hash: str
     width: int
-    threshold: float
-    calibration: str  # how the threshold was found
-    quiet_hours: float = 0.0  # of attack-free data behind it
+    calibration: Calibration
+
+    @property
+    def threshold(self) -> float:
+        return self.calibration.threshold
 
     def load(self) -> Detector:
         detector = pickle.loads(self.stored)

@@ -15,10 +15,11 @@ from detector.plugin import Plugin
 from detector.settings import Choice
 from detector.trust import Trust
 from notation import RunError
-from testbed import cache, scoring
+from testbed import cache
+from testbed.calibration import Calibration, calibrate, cost
 from testbed.copies import identity
 from testbed.lessons import Lessons
-from testbed.models import FIXED_RULE, Model, use_one_thread
+from testbed.models import Model, use_one_thread
 
 
 @dataclass
@@ -46,12 +47,12 @@ class Recipe:
         if not self.choice.entry:  # a user's class may read files or import modules that no hash here would cover
             return self._calibrate(self._fit())
 
-        def calibrate() -> Model:
+        def make() -> Model:
             return self._calibrate(self.trained[0] if self.trained else cache.remember(self.key, self._fit))
 
         live = self._vets, bool(site.deployment.lag), site.scenario.gossip.graph == "learned"
         peers = site.circle.tolist(), site.placement[name].tolist()
-        return replace(cache.remember(cache.digest(self.key, self.calibration.key, live, peers), calibrate), name=name)
+        return replace(cache.remember(cache.digest(self.key, self.calibration.key, live, peers), make), name=name)
 
     @property
     def _vets(self) -> bool:
@@ -68,7 +69,7 @@ class Recipe:
         use_one_thread()
 
         def judge(scores: Sequence[np.ndarray], share: float) -> tuple[float, float]:
-            return scoring.cost(train.spread(scores, placed), train.truths, share * settings.false_alerts)
+            return cost(train.spread(scores, placed), train.truths, share * settings.false_alerts)
 
         course = Course(
             lambda: train.episodes(placed),
@@ -88,25 +89,22 @@ class Recipe:
 
     def _calibrate(self, stored: bytes) -> Model:
         lessons, site, name = self.calibration, self.calibration.site, self.choice.label
-        model = Model(name, stored, self.key, 0, 0.0, FIXED_RULE)
+        model = Model(name, stored, self.key, 0, Calibration(0.0, "fixed"))
         detector, placed = model.load(), site.placement[name]
         model = replace(model, width=detector.deployed(site.deployment).width)
         if detector.threshold is not None:
-            return replace(model, threshold=detector.threshold)
-        scores, episodes = [], lessons.episodes(placed, as_run=True)
+            return replace(model, calibration=Calibration(detector.threshold, "fixed"))
+        [episode], [truth] = lessons.episodes(placed, as_run=True), lessons.truths
 
         def in_graph(inner: Detector) -> Detector:
             if not inner.width or site.scenario.gossip.graph != "learned":
                 return inner
-            return Kinship(inner, episodes[0].names, site.plan.subnet[site.agents[placed]], site.cliques[placed])
+            return Kinship(inner, episode.names, site.plan.subnet[site.agents[placed]], site.cliques[placed])
 
         # The threshold is that of hosts which trust all their peers, as they mostly do.
         vetted = Trust(detector, lessons.episodes(placed)) if detector.width and self._vets else detector
         stored, trusting = cloudpickle.dumps(in_graph(vetted)), in_graph(detector)
-        for episode in episodes:
-            scores.append(score_episode(trusting, episode))
-            lessons.progress(f"Calibrating {name}", len(scores) / len(episodes))
-        budget = self.train.site.scenario.detectors.false_alerts
-        threshold, how = scoring.calibrate(lessons.spread(scores, placed), lessons.truths, budget)
-        hours = sum(int(truth.quiet().sum()) * truth.window for truth in lessons.truths) / 3600
-        return replace(model, stored=stored, threshold=threshold, calibration=how, quiet_hours=hours)
+        lessons.progress(f"Calibrating {name}", 0)
+        scores = lessons.spread([score_episode(trusting, episode)], placed)
+        calibration = calibrate(scores, [truth], self.train.site.scenario.detectors.false_alerts)
+        return replace(model, stored=stored, calibration=calibration)

@@ -23,7 +23,7 @@ from testbed.site import Site
 from testbed.truth import Span, Truth
 from testbed.workload import Workload
 
-FORMAT = 3
+FORMAT = 4
 _LIBRARIES = ("numpy", "numba", "torch", "torch-geometric", "tianshou", "mininet", "scapy")
 _PACKETS_PER_FILE = 2_000_000
 
@@ -78,6 +78,8 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
     _table(outcome.datagrams).write_parquet(folder / "gossip.parquet")
     if workload.script is not None:
         _table(workload.script).write_parquet(folder / "script.parquet")
+    if len(workload.outages.rows):
+        _table(workload.outages.rows).write_parquet(folder / "outages.parquet")
     if outcome.captured is not None:
         (folder / "packets").mkdir()
         for number, first in enumerate(range(0, max(len(outcome.captured), 1), _PACKETS_PER_FILE)):

@@ -9,8 +9,8 @@ import numpy as np
 
 from detector.settings import CATALOGUE
 from notation import InputError
-from testbed import scoring
 from testbed.decisions import score_recording
+from testbed.detectors import measure_all
 from testbed.document import Document, Place
 from testbed.folder import claim, publishing, write_json
 from testbed.recording import StoredRun, data_files, score_table
@@ -49,7 +49,7 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         metrics = {key: stored.metrics[key] for key in ("scenario", "engine", "valid", "invalid_reasons")} | {
             "run": str(run),
             "notes": notes + [f"That run is invalid: {reason}" for reason in stored.metrics["invalid_reasons"]],
-            "detectors": scoring.measure_all(site, models, scores, opinions, decided, alone, truth),
+            "detectors": measure_all(site, models, scores, opinions, decided, alone, truth),
             "recorded": stored.metrics["detectors"],
         }
         with publishing(folder) as partial:

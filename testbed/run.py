@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from testbed import recording, scoring
+from testbed import recording
 from testbed.copies import Copies
+from testbed.detectors import measure_all
 from testbed.federation import Federations
 from testbed.folder import publishing, write_json
 from testbed.latency import deliveries, measure_gossip
@@ -44,10 +45,10 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     if site.playlist:
         notes += site.playlist.notes
         due = int(workload.flows["packets_out"].sum() + workload.flows["packets_back"].sum())
-        if unsent := due - outcome.packets["planned"]:
+        if unsent := due - outcome.packets["planned"] - outcome.packets.get("withheld", 0):
             notes.append(f"{unsent:,} packets are not sent, as their flows outlast the run.")
-    if not site.attacks and not site.playlist and not site.scenario.detectors.training.scenario:
-        notes.append("The scenario has no attack, so the detectors learnt from every built-in kind.")
+    if not site.foreseen.attacks and not site.playlist and not site.scenario.detectors.training.scenario:
+        notes.append("The scenario has no attack to learn from, so the detectors learnt from every built-in kind.")
     if warm_up := site.scenario.warm_up:
         notes.append(f"The detectors' figures leave out the first {warm_up:,g} s.")
     if site.attacks and not truth.attacks:
@@ -60,9 +61,7 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         "invalid_reasons": outcome.invalid_reasons,
         "notes": notes,
         "packets": outcome.packets,
-        "detectors": scoring.measure_all(
-            site, models, outcome.scores, outcome.opinions, outcome.decided, outcome.alone, truth
-        ),
+        "detectors": measure_all(site, models, outcome.scores, outcome.opinions, outcome.decided, outcome.alone, truth),
         "gossip": measure_gossip(site, outcome, delivered),
         "faults": measure_faults(site, outcome, delivered),
         "federation": federations.reports,

@@ -12,11 +12,12 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError, ValidationInfo, field_validator
 
-from detector.settings import CATALOGUE, Choice, Detectors, Gossip
+from detector.settings import CATALOGUE, Choice, Gossip
 from notation import InputError, Name, Seconds, Settings, suggest
 from testbed import document
 from testbed.document import Document, Key, Place
 from testbed.faults import Fault
+from testbed.settings import Detectors
 from topology.settings import Topology
 from traffic.readers.columns import ColumnMap
 from traffic.settings import Replay, Stream
@@ -131,13 +132,16 @@ def _validate(written: Document, model: type[_Model]) -> _Model:
 
 def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
     """The swept values and the document of each run."""
-    sweep = validate(written).sweep
+    scenario = validate(written)
+    sweep, training = scenario.sweep, scenario.detectors.training
     if (count := math.prod(map(len, sweep.values()))) > MAX_CELLS:
         raise written.error(("sweep",), f"{count:,} cells is over the limit of {MAX_CELLS:,}; sweep fewer values")
     for key, values in sweep.items():
         if len({repr(value) for value in values}) < len(values):
             raise written.error(("sweep", key), "a value is listed twice, which would count one run as two")
     base, result = written.changed("sweep", None, written.place(("sweep",))), []
+    if any(key.split(".")[0] == "attacks" for key in sweep) and training.attacks is None and not training.per_cell:
+        base = base.changed("detectors.training.attacks", written.data.get("attacks", {}), written.place(("attacks",)))
     for combination in itertools.product(*sweep.values()):
         cell = base
         for key, value in zip(sweep, combination, strict=True):

@@ -23,10 +23,9 @@ def simulate(
 ) -> Outcome:
     dice, running = Dice(RUN, site.scenario.seed), site.running()
     post = Post(site, message_width(models), dice)
-    windows, congestion, sent, captured = [], [], 0, 0
+    windows, congestion = [], []
     heard, decided = np.zeros(running.shape, f"V{MASK_BYTES}"), np.full(running.shape, np.nan)
     for window, seen in enumerate(observe(site, workload, dice, tail=True)):
-        sent, captured = sent + seen.sent, captured + len(seen.packets)
         if window < site.windows:
             windows.append(seen.windows)
             congestion.append(seen.transit.congestion().astype(np.float32))
@@ -44,5 +43,7 @@ def simulate(
         post.spread_alerts(window, running[:, window], np.flatnonzero(rising[:, window]), decided[:, window])
     turns = np.array(site.turns)[site.circle, None] + START_S
     alone = np.where(running, (np.arange(site.windows) + 1) * site.window + turns, np.nan)
+    sent, captured = seen.counts.sent, seen.counts.seen
     packets = {"planned": sent, "sent": sent, "captured": captured, "expected": captured, "capture_drops": 0}
+    packets |= seen.counts.losses()
     return Outcome("simulate", features, heard, decided, alone, scores, np.concatenate(post.log), packets, opinions)

@@ -18,7 +18,7 @@ from testbed.document import Document
 from testbed.replay import Playlist, load_playlist
 from testbed.scenario import Scenario, validate
 from topology.plan import Plan, make_plan
-from traffic.kinds import KINDS
+from traffic.kinds import KINDS, WEB_PORT
 from traffic.settings import Replay, Stream
 
 MAX_FLOWS, MAX_PACKETS, MAX_HOST_WINDOWS = 30_000_000, 2_000_000_000, 10_000_000
@@ -130,14 +130,47 @@ class Site:
 
     @cached_property
     def foreseen(self) -> "Site":
-        """The site as training may know it: with no faults, and none of the `unforeseen` streams."""
+        """The site as training may know it: with no faults, none of the `unforeseen` streams, and the attacks of
+        `detectors.training.attacks` if that is given."""
+        scenario, attacks = self.scenario, self.attacks
+        if (taught := scenario.detectors.training.attacks) is not None:
+            scenario = scenario.model_copy(update={"attacks": taught})
+            attacks = [_route(self.plan, f"attacks.{name}", stream) for name, stream in taught.items()]
         known = {
-            section: {name: s for name, s in getattr(self.scenario, section).items() if not _is_unforeseen(s)}
+            section: {name: s for name, s in getattr(scenario, section).items() if not _is_unforeseen(s)}
             for section in ("traffic", "attacks")
         }
-        benign, attacks = ([r for r in routes if not r.stream.unforeseen] for routes in (self.benign, self.attacks))
-        scenario, timeline = self.scenario.model_copy(update=known | {"faults": []}), faults.timeline([], self.plan, 0)
+        benign, attacks = ([r for r in routes if not r.stream.unforeseen] for routes in (self.benign, attacks))
+        scenario, timeline = scenario.model_copy(update=known | {"faults": []}), faults.timeline([], self.plan, 0)
         return replace(self, scenario=scenario, benign=benign, attacks=attacks, timeline=timeline)
+
+    def ports(self, route: Route, attack: bool = False) -> np.ndarray:
+        """By target node: the destination port of the stream's flows; 0 where each flow draws its own.
+
+        An attack goes to the port of the service that it imitates. On another, the port alone would give it away.
+        """
+        kind, plan = KINDS[route.stream.kind], self.plan
+        ports = np.full(len(plan.names), route.stream.port or kind.port or 0, np.uint16)
+        if route.stream.port or not kind.port:
+            return ports
+        for balancer in plan.balancers.values():
+            ports[balancer.node] = balancer.port
+        if not attack:
+            return ports
+        # Later lines win: any service for a web attack, then the balancer's, then benign streams of the same sort.
+        streams = [(other, KINDS[other.stream.kind]) for other in sorted(self.benign, key=lambda r: r.flows_per_s)]
+        if kind.port == WEB_PORT:
+            for other in (other for other, its in streams if its.proto == kind.proto and its.port):
+                hosts = [target for target in other.targets if target < plan.hosts]
+                ports[hosts] = self.ports(other)[hosts]
+            for balancer in plan.balancers.values():
+                ports[balancer.backends] = balancer.port
+        for other in (other for other, its in streams if (its.proto, its.port) == (kind.proto, kind.port)):
+            theirs = self.ports(other)
+            ports[other.targets] = theirs[other.targets]
+            for balancer in (balancer for balancer in plan.balancers.values() if balancer.node in other.targets):
+                ports[balancer.backends] = theirs[balancer.node]
+        return ports
 
     def running(self, margin: float = START_S) -> np.ndarray:
         """(agents, windows): no fault stops it from the window's start until `margin` after its end."""
@@ -205,6 +238,8 @@ def make_site(scenario: Scenario) -> Site:
         raise SettingError(
             "traffic", "there is none; add a stream, as in `web: {kind: http, from: A, to: B, rate: 9/s}`"
         )
+    for name, stream in (scenario.detectors.training.attacks or {}).items():
+        _route(plan, f"detectors.training.attacks.{name}", stream)
     usual = playlist.monitored if playlist else []
     usual = usual + [host for route in benign + attacks for host in plan.servers(route.targets)]
     placed = _place_detectors(scenario, plan, usual)

@@ -13,10 +13,12 @@ from traffic.kinds import ATTACKS
 RUN, TRAIN, VALIDATE = range(3)  # purposes, which never share a random stream
 EPISODE_WINDOWS = 400
 TRAIN_WINDOWS, TRAIN_HOST_WINDOWS = 32_000, 400_000
-CALIBRATION_ALERTS = 20, 4  # budgeted alerts' worth of attack-free time: wanted, and the least on a large site
+CALIBRATION_ALERTS = 26, 4  # budgeted alerts' worth of attack-free time: wanted, and the least on a large site
 PACKETS = 100e6  # for each purpose, as far as the figures above allow
 MOST_PACKETS, MOST_HOST_WINDOWS = 2e9, 10e6
-_QUIET_SHARE = 0.75  # of a validation episode
+ATTACKED_SHARE = 0.25  # of the validation data, at its end; all before it is free of attacks
+_QUIET_SHARE = 0.85  # of the validation data, with the time between those attacks
+_MOST_FLOWS = 500_000  # in a validation episode, to bound the memory
 
 
 def episode_shape(site: Site, purpose: int) -> tuple[int, int]:
@@ -36,7 +38,13 @@ def episode_shape(site: Site, purpose: int) -> tuple[int, int]:
     if not _within_limits(site, length):
         problem = f"learning from even {length} windows of this site is over the limit of {MOST_PACKETS:,.0f} packets"
         raise SettingError("traffic", f"{problem}; lower the rates, or shorten `detectors.window`")
-    return math.ceil(windows / length), length
+    count = math.ceil(windows / length)
+    if purpose == TRAIN or count == 1:
+        return count, length
+    # Validation episodes are long, so that long flows and slow swings are as in a run. Two keep two cores busy.
+    flows = windows * site.window * sum(route.flows_per_s * route.duty(86400) for route in site.benign)
+    longer = min(2 * math.ceil(flows / _MOST_FLOWS / 2) or 2, count)
+    return longer, math.ceil(count / longer) * length
 
 
 def can_calibrate(site: Site) -> bool:
@@ -108,6 +116,7 @@ def training_site(site: Site) -> Site:
     other = validate(written)
     if _traffic(other) == _traffic(site.scenario):
         return site
-    same = detectors.model_copy(update={"hosts": other.detectors.hosts})
+    training = detectors.training.model_copy(update={"attacks": other.detectors.training.attacks})
+    same = detectors.model_copy(update={"hosts": other.detectors.hosts, "training": training})
     with written.locating():
         return make_site(other.model_copy(update={"detectors": same, "gossip": site.scenario.gossip})).foreseen

@@ -10,7 +10,7 @@ from testbed import cache, pool
 from testbed.federation import Federations
 from testbed.lessons import Lessons
 from testbed.lies import Lies, make_lies
-from testbed.models import FIXED_RULE, Model, Progress
+from testbed.models import Model, Progress
 from testbed.processes import has_spare_core
 from testbed.recipe import Recipe
 from testbed.site import Site
@@ -40,7 +40,7 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
                 models.append(Recipe(choice, *lessons, trained).model())
             else:
                 notes.append(f"{choice.label} is left out of the traffic run: it classifies flow records, not windows.")
-    if len(models) < len(site.scenario.detectors.run) and not any(model.calibration != FIXED_RULE for model in models):
+    if len(models) < len(site.scenario.detectors.run) and all(m.calibration.method == "fixed" for m in models):
         label_free = [Choice(use="cusum"), Choice(use="autoencoder")]
         for placement in (site.placement, train.site.placement):
             placement |= dict.fromkeys((choice.label for choice in label_free), next(iter(placement.values())))

@@ -1,7 +1,8 @@
 """What really happened, taken from the schedule alone. No detector sees any of this while it runs."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from testbed.workload import Workload
 from traffic.flows import BENIGN, UNLABELLED
 
 QUIET_S = 30.0  # after an attack, before alerts count as false; and between a recording's bursts
+# A flow's first and last packets, and the agents that see it at its server, its target and its client, or -1.
+_SIGHTED = np.dtype([("attack", "i4"), ("first", "f8"), ("last", "f8"), ("agents", "i4", 3)])
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Span:
     name: str
     start: float  # its first packet is sent
     end: float  # its last packet is seen
-    agents: list[int]  # that it reaches
+    agents: list[int]  # that it reaches or comes from
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Truth:
     window: float
     label: np.ndarray  # (agents, windows): 0 benign, -1 unknown, else the kind of attack, from 1
     attacks: list[Span]
+    unscored: list[Span] = field(default_factory=list)  # those that began in the warm-up
 
     def windows_of(self, attack: Span, after: float = 0.0) -> slice:
         return slice(int(attack.start // self.window), int((attack.end + after) // self.window) + 1)
@@ -34,7 +38,7 @@ class Truth:
     def clear(self) -> np.ndarray:
         """(windows,): no known attack is on, nor has just ended, anywhere."""
         clear = np.ones(self.label.shape[1], bool)
-        for attack in self.attacks:
+        for attack in self.unscored + self.attacks:
             clear[self.windows_of(attack, QUIET_S)] = False
         return clear
 
@@ -46,9 +50,10 @@ class Truth:
         """What comes before that time is unknown, and so is all of an attack that has begun by then."""
         label = self.label.copy()
         label[:, : math.ceil(start / self.window)] = UNLABELLED
-        for attack in (attack for attack in self.attacks if attack.start < start):
+        early = [attack for attack in self.attacks if attack.start < start]
+        for attack in early:
             label[:, self.windows_of(attack, QUIET_S)] = UNLABELLED
-        return Truth(self.window, label, [attack for attack in self.attacks if attack.start >= start])
+        return Truth(self.window, label, [attack for attack in self.attacks if attack.start >= start], early)
 
     def until(self, windows: int) -> "Truth":
         end = windows * self.window
@@ -56,58 +61,97 @@ class Truth:
         return Truth(self.window, self.label[:, :windows], attacks)
 
 
+def join(truths: Sequence[Truth]) -> Truth:
+    """Stretches of equal length, one after another."""
+    length = truths[0].label.shape[1] * truths[0].window
+    attacks = [
+        replace(attack, start=attack.start + number * length, end=attack.end + number * length)
+        for number, truth in enumerate(truths)
+        for attack in truth.attacks
+    ]
+    return Truth(truths[0].window, np.concatenate([truth.label for truth in truths], axis=1), attacks)
+
+
 def find_truth(site: Site, workload: Workload) -> Truth:
-    """A generated attack labels its hosts from its first packet to its last; a recorded one, the windows that
-    hold its packets, since a recording does not say what its attacker meant between them.
+    """An attack labels the monitored hosts that send it, and those that it reaches.
+
+    A generated attack labels them from its first packet to its last. A recorded one labels the windows that hold
+    its packets, since a recording does not say what its attacker meant between them.
     """
-    window, windows = site.window, site.windows_in(workload.duration)
-    label = np.zeros((len(site.agents), windows), np.int8)
+    windows = site.windows_in(workload.duration)
+    truth = Truth(site.window, np.zeros((len(site.agents), windows), np.int8), [])
     if site.playlist and not site.playlist.labelled:
-        label[:] = UNLABELLED
+        truth.label[:] = UNLABELLED
     kinds = sorted({attack.kind for attack in workload.attacks} | {route.stream.kind for route in site.attacks})
-    code = np.array([UNLABELLED, BENIGN, *(min(1 + kinds.index(a.kind), 127) for a in workload.attacks)], np.int8)
-    generated = np.array([False, False, *(not attack.recorded for attack in workload.attacks)])
+    codes = [min(1 + kinds.index(attack.kind), 127) for attack in workload.attacks]
+    flows = _follow_flows(site, workload, codes, truth.label)
 
-    rows = np.flatnonzero((workload.flows["attack"] != BENIGN) & (workload.flows["start"] < workload.duration))
-    flows, script = workload.flows.take(rows), workload.script
-    if script is not None:
-        script = script[workload.flows["attack"][script["flow"]] != BENIGN]
-        script["flow"] = rows.searchsorted(script["flow"])
-    first, last = np.full(len(flows), np.inf), np.zeros(len(flows))
-    server, target, client = (site.agent_of[flows[end]] for end in ("server", "target", "client"))
-    recorded = ~generated[flows["attack"] + 1]
-    # A recorded flow to a host that nobody monitors counts where it comes from: an infected device, say.
-    reached = np.array([np.where(recorded & (server < 0) & (target < 0), client, server), target])
-    doubtful = np.where(flows["attack"] == UNLABELLED, client, -1)  # such a flow vouches for neither of its ends
-    for planned in replace(workload, flows=flows, script=script).packets(100 * window):
-        flow = planned["flow"]
-        time = planned["time"] + ~planned["back"] * flows["lag"][flow]
-        np.minimum.at(first, flow, planned["time"])
-        np.maximum.at(last, flow, time)
-        for agents in (*reached[:, flow], doubtful[flow]):
-            hit = recorded[flow] & (agents >= 0) & (time < windows * window)
-            cell, mark = (agents[hit], (time[hit] // window).astype(int)), code[flows["attack"][flow[hit]] + 1]
-            unknown = (mark < 0) & (label[cell] == BENIGN)
-            label[cell[0][unknown], cell[1][unknown]] = UNLABELLED
-            label[cell[0][mark > 0], cell[1][mark > 0]] = mark[mark > 0]
-
-    truth = Truth(window, label, [])
-    order = np.argsort(flows["attack"], kind="stable")
-    for members in np.split(order, np.flatnonzero(np.diff(flows["attack"][order])) + 1) if len(flows) else []:
-        number, agents = flows["attack"][members[0]], np.unique(reached[:, members])
-        if generated[number + 1] and agents[-1] >= 0:
-            name = workload.attacks[number - 1].name
-            span = Span(name, first[members].min(), last[members].max(), agents[agents >= 0].tolist())
-            label[span.agents, truth.windows_of(span)] = code[number + 1]
+    flows = flows[(flows["attack"] > BENIGN) & np.isfinite(flows["first"])]
+    for own in _groups(flows, flows["attack"]):
+        attack, code = workload.attacks[own["attack"][0] - 1], codes[own["attack"][0] - 1]
+        if attack.recorded:
+            truth.attacks.extend(_campaigns(attack.name, own))
+        elif (span := _span(attack.name, own)).agents:
+            truth.label[span.agents, truth.windows_of(span)] = code
             truth.attacks.append(span)
-    known = recorded & (flows["attack"] > 0)
-    for agent in np.unique(reached[0, known & (reached[0] >= 0)]).tolist():
-        members = np.flatnonzero(known & (reached[0] == agent))
-        gaps = first[members[1:]] - np.maximum.accumulate(last[members])[:-1]
-        for burst in np.split(members, np.flatnonzero(gaps >= QUIET_S) + 1):
-            name, agents = workload.attacks[flows["attack"][burst[0]] - 1].name, np.unique(reached[:, burst])
-            truth.attacks.append(Span(name, first[burst].min(), last[burst].max(), agents[agents >= 0].tolist()))
     if len(site.timeline) > 1:
-        label[site.absent & (label > 0)] = BENIGN
+        truth.label[site.absent & (truth.label > 0)] = BENIGN
     truth.attacks.sort(key=lambda attack: attack.start)
     return truth.until(windows)
+
+
+def _follow_flows(site: Site, workload: Workload, codes: list[int], label: np.ndarray) -> np.ndarray:
+    """A _SIGHTED row for each flow that is not known to be benign. Labels the windows of recorded packets."""
+    rows = np.flatnonzero((workload.flows["attack"] != BENIGN) & (workload.flows["start"] < workload.duration))
+    part = workload.subset(rows)
+    flows, sighted = part.flows, np.zeros(len(rows), _SIGHTED)
+    sighted["attack"], sighted["first"], sighted["agents"] = flows["attack"], np.inf, -1
+    ends = np.column_stack([site.agent_of[flows[end]] for end in ("server", "target", "client")])
+    marks = np.array([UNLABELLED, BENIGN, *codes], np.int8)[flows["attack"] + 1]
+    recorded = np.array([True, True, *(attack.recorded for attack in workload.attacks)])[flows["attack"] + 1]
+    for planned in part.packets(100 * site.window):
+        flow, sent, back = planned["flow"], planned["time"], planned["back"]
+        arrives, lag = ~part.outages.cut_off(flow, sent), flows["lag"][flow]
+        at_server, at_client, visible = sent + ~back * lag, sent + back * lag, arrives | (ends[flow, 2] >= 0)
+        np.minimum.at(sighted["first"], flow[visible], sent[visible])
+        np.maximum.at(sighted["last"], flow[visible], at_server[visible])
+        for end, (sees, times) in enumerate([(arrives, at_server), (arrives, at_server), (visible, at_client)]):
+            sighted["agents"][flow[sees], end] = ends[flow[sees], end]
+            hit = sees & recorded[flow] & (ends[flow, end] >= 0) & (times < label.shape[1] * site.window)
+            _mark(label, ends[flow[hit], end], (times[hit] // site.window).astype(int), marks[flow[hit]])
+    return sighted
+
+
+def _mark(label: np.ndarray, agents: np.ndarray, windows: np.ndarray, marks: np.ndarray) -> None:
+    """A flow with no label vouches for neither of its ends, and a known attack outranks it."""
+    unknown, attack = (marks < 0) & (label[agents, windows] == BENIGN), marks > 0
+    label[agents[unknown], windows[unknown]] = UNLABELLED
+    label[agents[attack], windows[attack]] = marks[attack]
+
+
+def _campaigns(name: str, flows: np.ndarray) -> list[Span]:
+    """The recorded flows of one label, as attacks: bursts at each host, joined where they overlap in time."""
+    flows = flows[(flows["agents"] >= 0).any(axis=1)]
+    server, target, client = flows["agents"].T
+    hosts, bursts = np.where(server >= 0, server, np.where(target >= 0, target, client)), []
+    for own in _groups(flows, hosts):
+        gaps = own["first"][1:] - np.maximum.accumulate(own["last"])[:-1]
+        bursts += [_span(name, burst) for burst in np.split(own, np.flatnonzero(gaps >= QUIET_S) + 1)]
+    campaigns: list[Span] = []
+    for burst in sorted(bursts, key=lambda burst: burst.start):
+        if campaigns and burst.start <= campaigns[-1].end:
+            last = campaigns.pop()
+            burst = Span(name, last.start, max(last.end, burst.end), sorted({*last.agents, *burst.agents}))
+        campaigns.append(burst)
+    return campaigns
+
+
+def _groups(flows: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
+    """The flows of each key, in their order."""
+    order = keys.argsort(kind="stable")
+    return np.split(flows[order], np.flatnonzero(np.diff(keys[order])) + 1) if len(flows) else []
+
+
+def _span(name: str, flows: np.ndarray) -> Span:
+    agents = np.unique(flows["agents"])
+    return Span(name, flows["first"].min(), flows["last"].max(), agents[agents >= 0].tolist())

@@ -44,6 +44,7 @@ def judge(site: Site, outcome: Outcome, logs: Logs, expected: int | None, planne
         strain.append(f"{missed} of {due.sum()} decisions missed their deadline")
     if relay and relay["frames"]:
         outcome.health["relay_lateness_ms"] = relay["late_s"] / relay["frames"] * 1e3 / site.scenario.slowdown
+        outcome.health["relay_drops"] = {"lost": int(relay["lost"]), "full_queue": int(relay["full"])}
         if relay["late"] > 0.01 * relay["frames"]:
             strain.append(f"the link relay fell behind on {relay['late'] / relay['frames']:.1%} of its frames")
     lost = clock_steps(logs) + logs.notes("lost")

@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, field, replace
+from itertools import groupby, pairwise
 
 import numpy as np
 from numba import njit
@@ -12,10 +12,11 @@ from testbed.site import Route, Site
 from testbed.syllabus import RUN
 from topology import lanes
 from topology.plan import Plan
-from topology.transit import JOURNEY
-from traffic.flows import FLOW, PACKET
+from topology.transit import JOURNEY, severed
+from traffic.flows import FLOW, PACKET, REFUSED, SYN, TCP
 from traffic.generate import generate, spans
-from traffic.kinds import KINDS
+from traffic.meter import IDLE_S
+from traffic.outages import OUTAGE, Outages
 from traffic.schedule import Schedule
 
 _ANSWER_S = 0.001  # a host takes this long to answer
@@ -58,10 +59,25 @@ class Workload:
     attacks: list[Attack]  # what `attack` 1, 2, ... stand for
     lanes: np.ndarray
     public: np.ndarray  # by flow: the client's address as its server sees it
+    outages: Outages = field(default_factory=Outages)
+
+    def schedule(self) -> Schedule:
+        return Schedule(self.flows, self.script, self.outages)
+
+    def subset(self, rows: np.ndarray) -> "Workload":
+        """Just those flows, whose rows are in order."""
+
+        def renumbered(table: np.ndarray) -> np.ndarray:
+            table = table[np.isin(table["flow"], rows)]
+            table["flow"] = rows.searchsorted(table["flow"])
+            return table
+
+        script, outages = None if self.script is None else renumbered(self.script), renumbered(self.outages.rows)
+        return replace(self, flows=self.flows[rows], script=script, public=self.public[rows], outages=Outages(outages))
 
     def packets(self, step: float) -> Iterator[np.ndarray]:
         """The schedule, `step` seconds at a time."""
-        schedule = Schedule(self.flows, self.script)
+        schedule = self.schedule()
         for number in range(int(np.ceil(self.duration / step))):
             yield schedule.until(min((number + 1) * step, self.duration))
 
@@ -99,9 +115,8 @@ def build(site: Site, bursts: Sequence[Burst], recorded_from: float, duration: f
         part = generate(
             stream, route.clients, route.targets, burst.span, duration, dice(route.name, repeats[route.name])
         )
-        for balancer in plan.balancers.values():
-            if not stream.port and KINDS[stream.kind].port:
-                part["dport"][part["target"] == balancer.node] = balancer.port
+        ports = site.ports(route, burst.attack)[part["target"]]
+        part["dport"] = np.where(ports > 0, ports, part["dport"])
         if burst.attack:
             attacks.append(Attack(route.name.partition(".")[2], stream.kind))
             part["attack"] = len(attacks)
@@ -122,7 +137,27 @@ def build(site: Site, bursts: Sequence[Burst], recorded_from: float, duration: f
     # A recorded flow keeps its port, unless a NAT or a balancer has to know it by one.
     ported = (order >= len(recorded)) | lanes.rewritten(plan, flows["client"], flows["server"])
     flows["sport"][ported], table = lanes.assign_ports(plan, flows if ported.all() else flows[ported], dice("ports"))
-    return Workload(duration, flows, script, attacks, table, plan.public(flows["client"], flows["server"]))
+    public = plan.public(flows["client"], flows["server"])
+    return Workload(duration, flows, script, attacks, table, public, _outages(site, flows))
+
+
+def _outages(site: Site, flows: np.ndarray) -> Outages:
+    """When a link that is down, or a partition, lies between the two ends of a flow."""
+    times = pairwise([*(phase.start for phase in site.timeline), np.inf])
+    phases = [(phase, span) for phase, span in zip(site.timeline, times, strict=True) if phase.cuts_something]
+    if not phases:
+        return Outages()
+    starts, rows = np.ascontiguousarray(flows["start"]), []
+    ends = starts + flows["duration"] + 5 * flows["lag"]  # a handshake may outlast the duration
+    all_ended = np.maximum.accumulate(ends)
+    for phase, (start, end) in phases:
+        during = np.arange(all_ended.searchsorted(start), starts.searchsorted(end))
+        during = during[ends[during] >= start]
+        client, target, server = (flows[name][during] for name in ("client", "target", "server"))
+        cut = during[severed(site.plan, phase, client, server, target != server)]
+        rows.append(np.zeros(len(cut), OUTAGE))
+        rows[-1]["flow"], rows[-1]["start"], rows[-1]["end"] = cut, start, end
+    return Outages(np.concatenate(rows))
 
 
 @njit(cache=True, nogil=True)
@@ -159,3 +194,5 @@ def _seen(
         seen.sport, seen.dport = (flow.dport, flow.sport) if p.back else (flow.sport, flow.dport)
         seen.time, seen.node, seen.outgoing = s.time, s.node, p.back != at_client
         seen.seq, seen.ack, seen.size, seen.proto, seen.flags = p.seq, p.ack, p.size, flow.proto, p.flags
+        opening = flow.proto != TCP or p.flags & SYN != 0 or flow.state == REFUSED
+        seen.reply = p.back and opening and flow.packets_out > 0 and p.time - flow.start < IDLE_S

@@ -53,6 +53,10 @@ class Conditions:
     # (2, hosts) bit masks: partition k separates the hosts with bit k in row 0 from those with it in row 1
     sides: np.ndarray
 
+    @property
+    def cuts_something(self) -> bool:
+        return bool(self.sides.any() or (self.links["loss"] >= 1).any())
+
 
 @dataclass
 class Plan:

@@ -14,6 +14,9 @@ from notation import ETHERNET
 from topology.plan import Conditions, Plan
 
 LOST, FULL = -1.0, -2.0
+CAUSES = ("link_down", "partition", "random_loss", "full_queue")  # of a packet's loss
+_DOWN, _PARTED, _RANDOM, _OVERFLOW = range(len(CAUSES))
+_GONE = 8  # plus the cause: the `hop` of a packet that was lost
 _START = operator.attrgetter("start")
 _BLOCK = 64  # rows that are sorted by insertion
 _Link = namedtuple("_Link", "delay jitter loss rate queue")  # far quicker than a NumPy record in plain Python
@@ -53,10 +56,16 @@ class Transit:
         self._now = 0.0
         self._draws = np.zeros(0)  # two for each link that a packet may cross; only those used are drawn anew
         self._under_way = np.zeros(0, JOURNEY)
+        self._hops = self._under_way["hop"]
 
     @property
     def dropped(self) -> int:
         return int(self._counts[1:].sum())
+
+    def losses(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that were lost in the last `advance`, and the place of each one's cause in CAUSES."""
+        rows = np.flatnonzero(self._hops >= _GONE)
+        return rows, self._hops[rows] - _GONE
 
     def advance(self, journeys: np.ndarray, until: float) -> tuple[np.ndarray, np.ndarray]:
         """Take the packets sent before `until`, in order, and return (SIGHTINGs in order, rows under way).
@@ -77,7 +86,7 @@ class Transit:
             )  # fmt: skip
             self._rng.random(out=self._draws[:drawn])
             self._now, flying, seen = stop, flying[:left], seen + more
-        self._under_way = journeys.take(flying["row"])
+        self._under_way, self._hops = journeys.take(flying["row"]), journeys["hop"]
         return sightings[:seen], flying["row"]
 
     def congestion(self) -> np.ndarray:
@@ -123,9 +132,25 @@ def current(timeline: Sequence[Conditions], now: float) -> Conditions:
     return timeline[max(bisect.bisect_right(timeline, now, key=_START) - 1, 0)]
 
 
+def severed(plan: Plan, now: Conditions, senders: np.ndarray, receivers: np.ndarray, balanced: np.ndarray) -> Any:
+    """Whether nothing can pass between each pair of nodes. `balanced` marks the pairs with a balancer between them."""
+    one, other, down = plan.owner[senders], plan.owner[receivers], now.links["loss"] >= 1
+    up, over = plan.hosts + plan.subnet[one], plan.hosts + plan.subnet[other]
+    parted = _parted.py_func(*now.sides[:, one], *now.sides[:, other])
+    parted &= _filtered.py_func(balanced, plan.nat[one], plan.nat[other])
+    return down[one] | down[other] | (up != over) & (down[up] | down[over]) | parted
+
+
 @njit(cache=True)
-def _parted(sender_left: int, sender_right: int, receiver_left: int, receiver_right: int) -> bool:
+def _parted(sender_left: Any, sender_right: Any, receiver_left: Any, receiver_right: Any) -> Any:
     return (sender_left & receiver_right) | (sender_right & receiver_left) != 0
+
+
+@njit(cache=True)
+def _filtered(balanced: Any, sender_nat: Any, receiver_nat: Any) -> Any:
+    """A partition is a filter on the bridges, which never see both true addresses of a flow that passes a NAT as
+    well as a balancer."""
+    return np.logical_not(balanced) | (sender_nat == receiver_nat)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -170,17 +195,16 @@ def _carry(
                 luck, wobble = draws[np.uint32(drawn)], draws[np.uint32(drawn + (link.loss > 0))]
                 drawn += (link.loss > 0) + (link.jitter > 0)
                 now = cross(link, busy[direction], now, j.size + ETHERNET, luck, wobble)
-                # A partition is a filter on the bridges, which never see both true addresses of a flow
-                # that passes a NAT as well as a balancer.
-                if (
+                parted = (
                     stage == 0
                     and _parted(sides[0, j.sender], sides[1, j.sender], sides[0, j.receiver], sides[1, j.receiver])
-                    and (j.balancer < 0 or nat[j.sender] == nat[j.receiver])
-                ):
-                    now = LOST
+                    and _filtered(j.balancer >= 0, nat[j.sender], nat[j.receiver])
+                )
                 counts[0, direction] += 1
-                if now < 0:
-                    counts[1 if now == FULL else 2, direction] += 1
+                if parted or now < 0:
+                    cause = _PARTED if parted else _OVERFLOW if now == FULL else _DOWN if link.loss >= 1 else _RANDOM
+                    counts[1 if cause == _OVERFLOW else 2, direction] += 1
+                    j.hop = _GONE + cause
                     continue
                 busy[direction] = j.time = now
                 j.hop = 3 if stage == 0 and up == down else stage + 1

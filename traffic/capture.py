@@ -7,7 +7,7 @@ import struct
 import numpy as np
 from numba import njit
 
-from traffic.flows import ICMP, OTHER, PACKET, TCP, UDP
+from traffic.flows import ICMP, OTHER, PACKET, REPLY_TOS, TCP, UDP
 
 # From linux/if_packet.h and linux/if_ether.h.
 _SOL_PACKET, _RX_RING, _STATISTICS, _VERSION, _TPACKET_V2 = 263, 5, 6, 10, 1
@@ -80,6 +80,7 @@ def _parse(
             p, l4 = packets[kept], ip + min((frame[ip] & 15) * 4, 32)
             p.time = (np.int64(header[4]) * 1_000_000_000 + np.int64(header[5]) - origin) / unit
             p.node, p.outgoing, p.size = node, outgoing, _number(frame, ip + 2, 2)
+            p.reply = frame[ip + 1] == REPLY_TOS
             p.src, p.dst = _number(frame, ip + 12, 4), _number(frame, ip + 16, 4)
             p.proto = frame[ip + 9] if frame[ip + 9] in (TCP, UDP, ICMP) else OTHER
             p.sport, p.dport = _number(frame, l4, 2), _number(frame, l4 + 2, 2)

@@ -12,6 +12,7 @@ ICMP, TCP, UDP = 1, 6, 17
 OTHER = 253  # every other IP protocol travels under this number, which RFC 3692 sets aside for experiments
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 MTU = 1500
+REPLY_TOS = 0x0C  # marks a `reply` on the wire: DSCP 3, which RFC 2474 leaves for local use
 
 # How a TCP flow opens and ends.
 CLOSED = 0  # handshake, then a FIN each way
@@ -75,6 +76,7 @@ PACKET = np.dtype(
         ("proto", "u1"),
         ("flags", "u1"),
         ("outgoing", "?"),
+        ("reply", "?"),  # it answers the packet that opened its flow
     ],
     align=True,
 )

@@ -4,7 +4,7 @@ import numpy as np
 from scapy.layers import inet
 from scapy.layers.l2 import Ether
 
-from traffic.flows import ICMP, OTHER, TCP, UDP
+from traffic.flows import ICMP, OTHER, REPLY_TOS, TCP, UDP
 
 HEADER_BYTES = 54  # Ethernet, IP and TCP; shorter headers are followed by the zeros of their payload
 
@@ -43,6 +43,7 @@ def headers(packets: np.ndarray, from_mac: np.ndarray, to_mac: np.ndarray) -> np
     tcp, udp, icmp = proto == TCP, proto == UDP, proto == ICMP
     put(_TO, to_mac, 3)
     put(_FROM, from_mac, 3)
+    put(_IP, words[_IP] | REPLY_TOS, 1, packets["reply"])
     put(_LENGTH, size, 1)
     put(_SRC, packets["src"], 2)
     put(_DST, packets["dst"], 2)

@@ -11,6 +11,7 @@ import numpy as np
 from traffic.flows import CLOSED, HALF_OPEN, MTU, OPEN, REFUSED, RESET, TCP, TCP_HEADERS, UDP
 
 MSS = MTU - TCP_HEADERS
+WEB_PORT = 80
 Draw = Callable[[np.random.Generator, int], np.ndarray | float]
 
 

@@ -32,6 +32,7 @@ RECORD = np.dtype(
         ("inbound", "?"),  # another host opened it
         ("closed", "?"),  # by a reset, or a FIN each way
         ("ended", "?"),  # this is the flow's last record
+        ("unasked", "?"),  # it holds only replies, to a packet that has not arrived; such a flow is not reported
         ("new_bytes_out", "i8"),
         ("new_bytes_back", "i8"),
         ("new_packets_out", "i4"),
@@ -50,7 +51,11 @@ RECORD = np.dtype(
 
 
 class Meter:
-    """Feed it PACKETs in time order; close a window to get a RECORD for each flow that has not ended."""
+    """Feed it PACKETs in time order; close a window to get a RECORD for each flow that has not ended.
+
+    Packets are sent on schedule, so a host may send its reply to an opening packet that is late or lost. The reply
+    counts from when that packet arrives, and never if it does not.
+    """
 
     def __init__(self, idle: float = IDLE_S) -> None:
         self._idle = idle
@@ -72,9 +77,9 @@ class Meter:
     def close(self, end: float) -> np.ndarray:
         """Close the window at time `end`; infinity ends every flow."""
         records = np.empty(self._count, RECORD)
-        self._count = _close(self._table, records, end, self._idle)
+        self._count, reported = _close(self._table, records, end, self._idle)
         _reindex(self._table, self._count, self._index)
-        return records
+        return records[:reported]
 
     def forget(self, nodes: np.ndarray) -> None:
         """Drop those nodes' open flows, as if their meters had just started."""
@@ -134,18 +139,21 @@ def _absorb(
                     break
             slot = (slot + 1) & (len(index) - 1)
         handshake = p.flags & (SYN | ACK)
-        opening_seq = np.uint32(p.ack - 1) if handshake == SYN | ACK else p.seq
+        opening_seq = np.uint32(p.ack - 1) if handshake == SYN | ACK or p.reply else p.seq
         fresh = index[slot] < 0
         if not fresh:
             flow = table[index[slot]]
             # A SYN with another sequence number is a new connection on the same ports, not a retry.
             fresh = p.time - flow.last > idle or (handshake == SYN and opening_seq != flow.opening_seq)
+            if flow.unasked and out:  # links keep the order, so a later packet means that the SYN was lost
+                fresh |= p.proto == TCP and handshake != SYN
+                flow.unasked, flow.first = fresh, p.time
             flow.ended = fresh
         if fresh:
             index[slot] = count
             table[count] = blank[0]
             flow = table[count]
-            out = handshake != SYN | ACK
+            out, flow.unasked = handshake != SYN | ACK and not p.reply, p.reply and p.outgoing
             flow.client, flow.server = (p.src, p.dst) if out else (p.dst, p.src)
             flow.sport, flow.dport = (p.sport, p.dport) if out else (p.dport, p.sport)
             flow.node, flow.proto, flow.first, flow.serial = p.node, p.proto, p.time, serial
@@ -175,10 +183,15 @@ def _absorb(
 
 
 @njit(cache=True, nogil=True)
-def _close(table: np.ndarray, records: np.ndarray, end: float, idle: float) -> int:
-    kept = 0
+def _close(table: np.ndarray, records: np.ndarray, end: float, idle: float) -> tuple[int, int]:
+    """Returns how many flows stay in the table, and how many are reported."""
+    kept = reported = 0
     for row in range(len(records)):
         flow = table[row]
+        if flow.unasked:
+            table[kept] = flow
+            kept += not flow.ended and end - flow.last <= idle
+            continue
         flow.packets_out += flow.new_packets_out
         flow.packets_back += flow.new_packets_back
         flow.bytes_out += flow.new_bytes_out
@@ -186,11 +199,12 @@ def _close(table: np.ndarray, records: np.ndarray, end: float, idle: float) -> i
         flow.requests += flow.new_requests
         flow.closed = ((flow.flags_out | flow.flags_back) & RST) | (flow.flags_out & flow.flags_back & FIN) != 0
         flow.ended |= end - flow.last > (LINGER_S if flow.closed else idle)
-        records[row] = flow
+        records[reported] = flow
+        reported += 1
         if not flow.ended:
             flow.new_packets_out = flow.new_packets_back = flow.new_bytes_out = flow.new_bytes_back = 0
             flow.new_requests = flow.syns = flow.fins = flow.resets = flow.pushes = flow.size_max = 0
             flow.size_min, flow.size_squares = 0xFFFF, 0.0
             table[kept] = flow
             kept += 1
-    return kept
+    return kept, reported

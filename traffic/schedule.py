@@ -25,6 +25,7 @@ from traffic.flows import (
     TCP,
     TCP_HEADERS,
 )
+from traffic.outages import Outages
 
 _STEP_S = 1e-6  # between packets that would otherwise tie
 
@@ -44,7 +45,8 @@ _CURSOR = np.dtype(
 class Schedule:
     """`flows` are in order of start. `script` holds, by time, the real packets of flows from a capture."""
 
-    def __init__(self, flows: np.ndarray, script: np.ndarray | None = None) -> None:
+    def __init__(self, flows: np.ndarray, script: np.ndarray | None = None, outages: Outages | None = None) -> None:
+        self._outages, self.withheld = outages or Outages(), 0
         self._flows, self._script = flows, np.zeros(0, PLANNED) if script is None else script
         self._unscripted = np.ones(len(flows), bool)
         self._unscripted[self._script["flow"]] = False
@@ -54,6 +56,13 @@ class Schedule:
 
     def until(self, end: float) -> np.ndarray:
         """The PLANNED packets before `end` that have not been returned yet, in order."""
+        packets = self._due(end)
+        if len(self._outages.rows):
+            withheld = self._outages.withheld(packets, self._flows)
+            packets, self.withheld = packets[~withheld], self.withheld + int(withheld.sum())
+        return packets
+
+    def _due(self, end: float) -> np.ndarray:
         count = 0
         while True:
             count, self._active, self._started, done = _expand(

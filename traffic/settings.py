@@ -46,7 +46,7 @@ class Stream(Settings):
     abandon: Share = 0.0
     """The share of connections that open and then go silent."""
     port: int | None = Field(None, ge=1, le=60999)
-    """Destination port. By default the balancer's, or the kind's own."""
+    """Destination port. By default the balancer's or the kind's own; for an attack, that of the target's service."""
     unforeseen: bool = False
     """Keep it out of training and calibration."""
 

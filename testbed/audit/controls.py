@@ -27,8 +27,8 @@ def no_attack(audit: Audit) -> list[Finding]:
         alerting = (audit.score(model, trace) > model.threshold).any(axis=0)
         count = scoring.count_incidents(np.flatnonzero(alerting), audit.site.window)
         # The threshold is itself an estimate, so compare the two Poisson counts, as a binomial.
-        spent = round(budget * 3600 * model.quiet_hours)
-        chance = bdtrc(count - 1, count + spent, hours / (hours + model.quiet_hours))
+        calibrated_s = model.calibration.seconds
+        chance = bdtrc(count - 1, count + round(budget * calibrated_s), hours / (hours + calibrated_s / 3600))
         findings.append(
             (
                 chance > 0.002,
@@ -51,7 +51,7 @@ def flash_crowd(audit: Audit) -> list[Finding]:
     label_free = {c.label for c in audit.site.scenario.detectors.run if c.entry and c.entry.anomaly}
     for model in audit.calibrated():
         alerted = [
-            caught for caught, _ in scoring.delays(audit.score(model, trace) > model.threshold, None, trace.truth)
+            d.caught is not False for d in scoring.delays(audit.score(model, trace), model.threshold, trace.truth)
         ]
         excused = ", as an anomaly detector should" if model.name in label_free else ""
         passed = bool(excused) or sum(alerted) <= max(MOST_CROWDS_ALERTED * len(alerted), 2)

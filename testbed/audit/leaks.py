@@ -1,5 +1,6 @@
 """Leak checks: ways in which labels, the future or the run's own traffic could reach a detector."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,34 +9,57 @@ from sklearn.tree import DecisionTreeClassifier
 
 from testbed.audit.traces import Audit, Finding
 from testbed.lessons import Lessons
-from testbed.syllabus import TRAIN, VALIDATE, training_site
+from testbed.site import Site
+from testbed.syllabus import TRAIN, VALIDATE, repertoire, training_site
 from testbed.variation import make_episode
-from testbed.workload import plan_run
+from testbed.workload import Workload, plan_run
 
 GIVEAWAY_AUC, CLOCK_AUC = 0.8, 0.62
+_VARIATIONS = 4  # training episodes whose flows are checked
 
 
 def giveaways(audit: Audit) -> list[Finding]:
-    """No header field that is not part of an attack's shape tells the label, and neither does the clock."""
-    workload, findings = audit.attacked.workload, []
-    flows = workload.flows
-    rows = np.flatnonzero(np.isin(flows["server"], flows["server"][flows["attack"] > 0]))
-    rows = rows[:: len(rows) // 200_000 + 1]
-    fields = {
-        "source address": workload.public,
-        "source port": flows["sport"],
-        "sequence number": flows["seed"],  # from which it is drawn
-        "round-trip time": flows["lag"],
-        "time within the window": flows["start"] % audit.site.window,
-    }
-    for name, values in fields.items():
-        findings.append(_predicts(name, values[rows], flows["attack"][rows] > 0, GIVEAWAY_AUC))
-    truths = Lessons(training_site(audit.site), TRAIN, lambda *_: None).truths
+    """No header field that is not part of an attack's shape tells the label, in a run or in the variations that
+    detectors learn from. Neither does the clock."""
+    taught = training_site(audit.site)
+    variations = [make_episode(taught, TRAIN, number) for number in range(_VARIATIONS)]
+    findings = _header_fields("", [audit.attacked.workload], audit.site.window)
+    findings += [*_header_fields(" in training", variations, audit.site.window), _ports(taught, variations)]
+    truths = Lessons(taught, TRAIN, lambda *_: None).truths
     attacked = np.array([(truth.label > 0).any(axis=0) for truth in truths])
     clock = np.broadcast_to(np.arange(attacked.shape[1]), attacked.shape)
     if len(truths) < 20:
         return [*findings, (True, f"the clock in training: not tested, with only {len(truths)} episodes")]
     return [*findings, _predicts("the clock in training", clock.ravel(), attacked.ravel(), CLOCK_AUC)]
+
+
+def _header_fields(where: str, workloads: Sequence[Workload], window: float) -> list[Finding]:
+    flows, public = (np.concatenate(parts) for parts in zip(*((w.flows, w.public) for w in workloads), strict=True))
+    rows = np.flatnonzero(np.isin(flows["server"], flows["server"][flows["attack"] > 0]))
+    rows = rows[:: len(rows) // 200_000 + 1]
+    fields = {
+        "source address": public,
+        "source port": flows["sport"],
+        "sequence number": flows["seed"],  # from which it is drawn
+        "round-trip time": flows["lag"],
+        "time within the window": flows["start"] % window,
+    }
+    attack = flows["attack"][rows] > 0
+    return [_predicts(name + where, values[rows], attack, GIVEAWAY_AUC) for name, values in fields.items()]
+
+
+def _ports(site: Site, variations: Sequence[Workload]) -> Finding:
+    """A variation of an attack goes to a port that the attack itself goes to."""
+    ports = {route.name: site.ports(route, attack=True)[route.targets] for route in repertoire(site)}
+    strays = set()
+    for workload in variations:
+        for number, attack in enumerate(workload.attacks, 1):
+            if (usual := ports[f"attacks.{attack.name}"]).all():
+                strays |= set(np.setdiff1d(workload.flows["dport"][workload.flows["attack"] == number], usual).tolist())
+    return (
+        not strays,
+        f"destination ports of attacks in training alone: {', '.join(map(str, sorted(strays))) or 'none'}",
+    )
 
 
 def _predicts(name: str, values: np.ndarray, attack: np.ndarray, limit: float) -> Finding:

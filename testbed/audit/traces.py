@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from detector.interface import Detector, Episode, Peers, score_episode
-from testbed.models import FIXED_RULE, Model
+from testbed.models import Model
 from testbed.observation import observe
 from testbed.site import Route, Site
 from testbed.syllabus import RUN, packets_per_window
@@ -69,7 +69,7 @@ class Audit:
         return Episode(names, self.site.circle[agents], trace.windows[agents], trace.truth.label[agents])
 
     def calibrated(self) -> list[Model]:
-        return [model for model in self.models if model.calibration != FIXED_RULE]
+        return [model for model in self.models if model.calibration.method != "fixed"]
 
 
 class Taped(Detector):

@@ -1,20 +1,21 @@
 """The page of one run."""
 
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import yaml
 
-from detector.settings import Detectors, Gossip
 from notation import spoken
 from testbed import closing, scoring
 from testbed.recording import StoredRun
 from testbed.report import charts, timelines
 from testbed.report.network import draw_network
 from testbed.report.page import Page, Row, count, facts, text
-from testbed.report.timelines import Scored
 from testbed.report.verdict import run_verdict
+from testbed.scenario import Scenario
+from testbed.scoring import Scored, Scorer
 from testbed.tables import flatten
 from testbed.truth import Truth
 from topology.plan import make_plan
@@ -25,9 +26,8 @@ _THRESHOLDS = 24  # tried for each detector
 
 def run_page(stored: StoredRun) -> Page:
     metrics, manifest = stored.metrics, stored.manifest
-    scenario = yaml.safe_load((stored.folder / "scenario.yaml").read_bytes())
-    settings = Detectors.model_validate(scenario["detectors"])
-    nodes = _read_nodes(stored, Topology.model_validate(scenario["topology"]))
+    scenario = Scenario.model_validate(yaml.safe_load((stored.folder / "scenario.yaml").read_bytes()))
+    settings, nodes = scenario.detectors, _read_nodes(stored, scenario.topology)
     hosts = nodes.filter(pl.col("agent") >= 0).sort("agent")["name"].to_list()
     flows = (
         pl.scan_parquet(stored.folder / "flows.parquet", glob=False)  # too large to load whole
@@ -52,7 +52,7 @@ def run_page(stored: StoredRun) -> Page:
     _add_results(page, metrics["detectors"])
     _add_timelines(page, truth, detectors, hosts)
     _add_shares(page, nodes, flows)
-    _add_trade_off(page, truth, detectors, settings.false_alerts * 3600, Gossip(**scenario["gossip"]).deadline)
+    _add_trade_off(page, Scorer.of(scenario, truth), detectors)
     _add_gossip(page, metrics)
     page.section("Run health", *closing.health_lines(metrics))
     page.table("faults", "Faults, and what was recorded during each", metrics["faults"], folded=False)
@@ -97,11 +97,17 @@ def _read_scores(
 
 def _add_results(page: Page, results: Row) -> None:
     page.section("Detection")
-    rows = [{"detector": name} | flatten(result | {"per_host": {}}) for name, result in results.items()]
+    rows = [{"detector": name} | flatten(result | {"per_host": {}, "per_name": {}}) for name, result in results.items()]
     caption = "Precision, recall, F1 and ROC-AUC are pooled over host-windows."
     file = page.save("detectors", caption, rows)
     page.show(file, caption, closing.COLUMNS, closing.detector_rows(results), folded=False)
     page.say(*closing.detector_lines(results))
+    by_name = [
+        {"attack": attack, "detector": name} | figures
+        for name, result in results.items()
+        for attack, figures in result.get("per_name", {}).items()
+    ]
+    page.table("attack_names", "Totals for each attack's name", by_name, folded=len(by_name) <= len(results))
     attacks = [{"detector": name} | attack for name, result in results.items() for attack in result["per_attack"]]
     page.table("attacks", "Each attack", sorted(attacks, key=lambda attack: attack["start_s"]))
     by_host = [
@@ -154,8 +160,9 @@ def _add_shares(page: Page, nodes: pl.DataFrame, flows: pl.DataFrame) -> None:
         page.table("shares", "Flows by host", rows)
 
 
-def _add_trade_off(page: Page, truth: Truth, detectors: list[Scored], budget: float, deadline: float) -> None:
+def _add_trade_off(page: Page, scorer: Scorer, detectors: list[Scored]) -> None:
     page.section("Time to detect against false alerts")
+    truth = scorer.truth
     watched, rows = [scoring.watched(detector.scores, truth) for detector in detectors], []
     if not truth.attacks or not all(map(np.any, watched)):
         page.say(f"Not drawn: this run has no {'time free of attacks' if truth.attacks else 'labelled attack'}.")
@@ -166,21 +173,18 @@ def _add_trade_off(page: Page, truth: Truth, detectors: list[Scored], budget: fl
         levels = np.unique(peaks[quiet])[::-1]
         ranks = np.geomspace(1, len(levels), _THRESHOLDS).round().astype(int) - 1 if len(levels) else []
         for threshold in sorted({*levels[ranks].tolist(), detector.threshold}, reverse=True):
-            caught, seconds = zip(
-                *scoring.delays(detector.scores > threshold, detector.decided, truth, deadline), strict=True
-            )
-            incidents = scoring.count_incidents(np.flatnonzero((peaks > threshold) & quiet), truth.window)
-            rows.append(
-                {"detector": detector.name, "threshold": threshold, "used": threshold == detector.threshold}
-                | {"false_alerts_per_hour": incidents / hours, "caught": sum(caught)}
-                | {"time_to_detect_s": float(np.mean(seconds))}
-            )
+            result = scorer.detection(replace(detector, threshold=threshold))
+            if result["attacks"]:
+                rows.append(
+                    {"detector": detector.name, "threshold": threshold, "used": threshold == detector.threshold}
+                    | {key: result[key] for key in ("false_alerts_per_hour", "attacks", "caught", "time_to_detect_s")}
+                )
     caption = (
         f"Lower left is better. A marker is the threshold that was set beforehand; its line tries others in hindsight, "
         f"on {count(len(truth.attacks), 'attack')} and {spoken(hours * 3600)} free of attacks, where one false alert "
         f"is {text(1 / hours)} an hour. A line can rise again, since an alert that never stops catches nothing."
     )
-    page.figure("trade_off", caption, charts.draw_trade_off(rows, budget))
+    page.figure("trade_off", caption, charts.draw_trade_off(rows, scorer.budget * 3600))
     page.table("trade_off", "Each threshold tried", rows)
 
 

@@ -26,11 +26,13 @@ def sweep_page(folder: Path, metrics: Row) -> Page:
         page.figure("comparison", caption, charts.draw_comparison(drawn))
         page.say(
             "Against baseline: how many times sooner, paired by run. Brackets are 95% intervals. A verdict needs an "
-            "interval that excludes 1 and a gap of 2%, and is withheld if the quicker detector is over the budget."
+            "interval that excludes 1, a gap of 2% and a permutation test over the attacks at 5%, and is withheld if "
+            "the quicker detector is over the budget."
         )
         for label, group in list(groups.items())[:MOST_ROWS]:
             caption, rows = f"{label}: {count(group['runs'], 'valid run')}", closing.study_rows(group)
             page.show("summary.csv", caption, closing.STUDY_COLUMNS, rows, folded=len(groups) > 8)
+            page.say(*closing.caveat_lines(group["detectors"]))
         page.section("Gossip latency")
         scale, caption = metrics["scalability"], "The first valid run of each setting."
         if len({row["agents"] for row in scale}) > 1:

@@ -1,7 +1,6 @@
 """Scores and alerts against time: a close-up of a few hosts, and a map of the whole run."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.colors import ListedColormap
@@ -10,6 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from testbed.report.page import AMBER, BLUE, GREY, INK, RED, sheet
+from testbed.scoring import Scored
 from testbed.truth import Truth
 
 _LANES, _WINDOWS = 10, 120  # of the close-up
@@ -22,17 +22,6 @@ _STATES = {  # where a cell of the map holds several, the last one shows
     "alert": BLUE,
     "false alert": RED,
 }
-
-
-@dataclass(frozen=True)
-class Scored:
-    """One detector's part of a run."""
-
-    name: str
-    threshold: float
-    scores: np.ndarray  # (agents, windows), NaN where it did not decide
-    decided: np.ndarray  # (agents, windows) when
-    placed: np.ndarray  # by agent: it runs there
 
 
 def close_up(truth: Truth, detectors: list[Scored]) -> tuple[list[np.ndarray], slice]:

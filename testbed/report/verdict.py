@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from detector.settings import Detectors
 from notation import spoken
 from testbed.closing import describe
 from testbed.report.page import Row, count
+from testbed.settings import Detectors
 
 _ENGINES = {
     "emulate": "Emulated: real packets crossed real network namespaces.",
@@ -41,7 +41,7 @@ def _result(result: Row) -> str:
     if not result["attacks"]:
         return f"met no labelled attack, with {cost}"
     caught = f"caught {result['caught']:,} of {count(result['attacks'], 'attack')}"
-    misses = " (a miss counts as the attack's length)" * (result["caught"] < result["attacks"])
+    misses = " (a miss counts as the attack's length, and at least 30 s)" * (result["caught"] < result["attacks"])
     return f"{caught}, with a mean time to detect of {result['time_to_detect_s']:.1f} s{misses} and {cost}"
 
 
@@ -62,12 +62,12 @@ def _baselines(name: str, results: Row, settings: Detectors) -> list[str]:
 
 
 def _evidence(name: str, result: Row, budget: float) -> list[str]:
-    hours, interval = result["attack_free_hours"], result["false_alerts_interval"]
+    hours = result["attack_free_hours"]
     quiet = f"{spoken(hours * 3600)} free of attacks" if hours else "no time free of attacks"
     line = f"This rests on one run, with {count(result['attacks'], 'attack')} and {quiet}."
     if 0 < result["attacks"] < _FEW_ATTACKS:
         line += " That is too few attacks to rank detectors."
-    if interval and interval[0] > budget:
+    if result.get("over_budget"):
         line += f" The false alerts of {name} are over the budget of {budget:.3g} an hour."
     elif hours * budget < _FEW_ALERTS:
         line += f" It is too little time to check the budget of false alerts ({budget:.3g} an hour)."

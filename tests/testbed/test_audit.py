@@ -11,6 +11,7 @@ from detector.window import FEATURES
 from testbed import variation, workload
 from testbed.audit import CHECKS, inversion
 from testbed.audit.traces import Audit
+from testbed.calibration import Calibration
 from testbed.lessons import Lessons
 from testbed.models import Model
 from testbed.syllabus import TRAIN
@@ -39,7 +40,10 @@ def giveaways(subject):
 
 
 def with_detector(sound, detector, threshold=0.0):
-    return Audit(sound.site, [Model("cusum", cloudpickle.dumps(detector), "", detector.width, threshold, "", 1.0)])
+    return Audit(
+        sound.site,
+        [Model("cusum", cloudpickle.dumps(detector), "", detector.width, Calibration(threshold, "budget", 3600))],
+    )
 
 
 @pytest.mark.parametrize("name", CHECKS)
@@ -48,7 +52,8 @@ def test_a_sound_set_up_passes(sound, name):
 
 
 def test_a_threshold_that_is_too_low_fails(sound):
-    assert not passes("no attack", Audit(sound.site, [replace(m, threshold=m.threshold / 2) for m in sound.models]))
+    lowered = [replace(m, calibration=replace(m.calibration, threshold=m.threshold / 2)) for m in sound.models]
+    assert not passes("no attack", Audit(sound.site, lowered))
 
 
 def test_a_detector_of_mere_volume_fails_the_flash_crowd(sound):

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from detector.settings import Detectors
 from testbed.recording import StoredRun
 from testbed.report import add_report
 from testbed.report.verdict import run_verdict
 from testbed.reproduce.artefacts import Panel, write_figure
 from testbed.scenario import open_scenario, validate
+from testbed.settings import Detectors
 from testbed.study import run_document
 from testbed.summary import save_summary, summarise
 from testbed.tables import write_table

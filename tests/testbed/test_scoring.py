@@ -3,8 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from testbed import scoring
+from testbed import calibration, scoring
+from testbed.detectors import _of_peers
+from testbed.scoring import Scored, Scorer
 from testbed.truth import Span, Truth
+
+
+def measure(scores, threshold, decided, truth, names, placed, deadline=0.0):
+    return Scorer(truth, 1 / 3600, deadline).measure(Scored("d", threshold, scores, decided, placed), names)
 
 
 def measured(*alerting, dead=()):
@@ -16,9 +22,7 @@ def measured(*alerting, dead=()):
     for cells in dead:
         scores[cells] = np.nan
     decided = np.tile(np.arange(1, 101) * 3 + 0.25, (2, 1))
-    return scoring.measure(
-        scores, 0.5, decided, Truth(3, label, [Span("a", 31, 59, [0])]), ["x", "y"], np.ones(2, bool)
-    )
+    return measure(scores, 0.5, decided, Truth(3, label, [Span("a", 31, 59, [0])]), ["x", "y"], np.ones(2, bool))
 
 
 def test_time_to_detect_runs_from_the_first_packet_to_the_decision():
@@ -31,9 +35,9 @@ def test_time_to_detect_runs_from_the_first_packet_to_the_decision():
 @pytest.mark.parametrize(
     "alerting", [np.s_[0, 0:0], np.s_[0, 9:25], np.s_[0, 20:22]], ids=["silent", "ringing", "late"]
 )
-def test_a_miss_costs_the_whole_attack(alerting):
+def test_a_miss_costs_30_s_if_the_attack_was_shorter(alerting):
     result = measured(alerting)
-    assert (result["caught"], result["time_to_detect_s"]) == (0, 28)
+    assert (result["caught"], result["time_to_detect_s"]) == (0, 30)
 
 
 def test_an_alert_that_stops_and_starts_again_catches():
@@ -70,44 +74,83 @@ def test_the_interval_is_the_exact_poisson_one():
     assert scoring.rate_interval(0, 1) == pytest.approx([0, 3.6889], abs=1e-4)
 
 
-@given(st.integers(0, 999), st.floats(4, 40))
+@given(st.integers(0, 999), st.floats(2, 40))
 def test_the_threshold_is_the_lowest_that_keeps_the_budget(seed, per_hour):
     scores = np.random.default_rng(seed).normal(size=(3, 2400))
-    threshold, how = scoring.calibrate([scores], [Truth(3, np.zeros((3, 2400), np.int8), [])], per_hour / 3600)
+    found = calibration.calibrate([scores], [Truth(3, np.zeros((3, 2400), np.int8), [])], per_hour / 3600)
     over, at = (
-        scoring.count_incidents(np.flatnonzero(a.any(axis=0)), 3) for a in (scores > threshold, scores >= threshold)
+        scoring.count_incidents(np.flatnonzero(a.any(axis=0)), 3)
+        for a in (scores > found.threshold, scores >= found.threshold)
     )
-    assert over < int(2 * per_hour + 1e-9) <= at + 1
-    assert at >= int(2 * per_hour - 1e-9)
-    assert "budget" in how
+    assert over <= calibration.allowed_incidents(per_hour / 3600 * 3 * 2400) < at
+    assert (found.method, str(found)) == ("budget", "the budget, on 2.0 attack-free hours")
+
+
+@pytest.mark.parametrize("budgeted", [4, 8, 26])
+def test_a_calibrated_rate_is_near_the_budget_and_seldom_far_over_it(budgeted):
+    """The threshold is the (n + 1)th highest of a Poisson process's peaks, whose true rate has a gamma law."""
+    rates = np.random.default_rng(0).gamma(calibration.allowed_incidents(budgeted) + 1, size=20_000) / budgeted
+    assert 0.45 < rates.mean() < 1.01 and (rates > 1.5).mean() < 0.025
 
 
 def test_too_little_quiet_time_falls_back_on_f1_and_says_so():
     truth = Truth(3, np.array([[0, 0, 1, 0, 1, 1]], np.int8), [])
-    threshold, how = scoring.calibrate([np.array([[1.0, 2, 3, 4, 5, 6]])], [truth], 1 / 3600)
-    assert (threshold, how.startswith("best validation F1")) == (2.5, True)
+    found = calibration.calibrate([np.array([[1.0, 2, 3, 4, 5, 6]])], [truth], 1 / 3600)
+    assert (found.threshold, found.method, str(found).startswith("best validation F1")) == (2.5, "f1", True)
+
+
+def test_a_rate_is_over_the_budget_only_if_its_whole_interval_is():
+    flags = [scoring.false_alert_figures(count, 10, 1 / 3600)["over_budget"] for count in (0, 17, 18)]
+    assert flags == [False, False, True]
+
+
+def delays(alerting, *spans, dead=np.s_[0:0], warm_up=0):
+    scores = np.zeros((1, 100))
+    scores[0, alerting], scores[0, dead] = 1, np.nan
+    truth = Truth(3, np.zeros((1, 100), np.int8), [Span("a", *span, [0]) for span in spans])
+    return scoring.delays(scores, 0.5, truth.since(warm_up))
+
+
+def test_an_attack_under_an_earlier_ones_alert_has_no_time():
+    assert delays(np.s_[11:40], (31, 100), (60, 70)) == [(True, 5), (None, None)]
+    assert delays(np.s_[11:40], (31, 100), (60, 70), warm_up=40) == [(None, None)]
+    totals = scoring.attack_figures(
+        [{"name": "a", "caught": c, "time_to_detect_s": s} for c, s in [(True, 5), (None, None)]]
+    )
+    assert totals["per_name"]["a"] == {"attacks": 1, "caught": 1, "already_alerting": 1, "time_to_detect_s": 5}
+
+
+def test_an_alert_that_outlasts_its_attack_by_over_30_s_excuses_no_miss():
+    assert delays(np.s_[11:], (31, 50), (200, 240)) == [(True, 5), (False, 40)]
+
+
+def test_a_detector_that_always_alerts_catches_nothing_from_the_start_or_after_a_restart():
+    assert delays(np.s_[:], (0, 40), (20, 30), (150, 200), dead=np.s_[45:52]) == [(False, 40), (False, 30), (False, 50)]
+    assert delays(np.s_[:14], (0, 40)) == [(True, 3)]
 
 
 def test_the_first_targeted_host_to_decide_sets_the_time_to_detect():
     alerts, decided = np.zeros((3, 10), bool), np.arange(1, 11) * 3 + np.array([[0.1], [0.2], [0.3]])
     alerts[1, 5] = alerts[2, 3] = True
     truth = Truth(3, np.zeros((3, 10), np.int8), [Span("a", 4, 20, [1, 2])])
-    assert scoring.delays(alerts, decided, truth) == [(True, pytest.approx(12.3 - 4))]
-    assert scoring.delays(alerts, None, truth) == [(True, 12 - 4)]  # in calibration, at the window's end
+    assert scoring.delays(alerts, 0.5, truth, decided) == [(True, pytest.approx(12.3 - 4))]
+    assert scoring.delays(alerts, 0.5, truth) == [(True, 12 - 4)]  # in calibration, at the window's end
 
 
 def test_misses_count_in_the_mean_and_never_cost_less_than_a_catch():
     scores, decided = np.zeros((1, 10)), np.arange(1, 11)[None] * 3.0 + 0.5
     scores[0, 1] = 1
     truth = Truth(3, np.zeros((1, 10), np.int8), [Span("caught", 5, 9, [0]), Span("brief", 21, 21.5, [0])])
-    result = scoring.measure(scores, 0.5, decided, truth, ["x"], np.ones(1, bool), deadline=1)
-    assert (result["caught"], result["time_to_detect_s"]) == (1, (1.5 + 4) / 2)
+    result = measure(scores, 0.5, decided, truth, ["x"], np.ones(1, bool), deadline=1)
+    assert (result["caught"], result["time_to_detect_s"]) == (1, (1.5 + 30) / 2)
+    long_windows = Truth(60, np.zeros((1, 10), np.int8), [Span("brief", 121, 122, [0])])
+    assert scoring.delays(scores, 0.5, long_windows, deadline=1) == [(False, 60)]
 
 
 def test_pooled_figures_leave_out_unlabelled_windows_and_hosts_without_the_detector():
     label = np.array([[1, 1, 0, 0, -1], [1, 1, 0, 0, 0]], np.int8)
     scores = np.array([[3, 1, 2, 0, 9], [np.nan] * 5])  # 1 is the threshold itself, and no alert
-    result = scoring.measure(scores, 1, np.zeros((2, 5)), Truth(3, label, []), ["x", "y"], np.array([True, False]))
+    result = measure(scores, 1, np.zeros((2, 5)), Truth(3, label, []), ["x", "y"], np.array([True, False]))
     figures = [result[name] for name in ("precision", "recall", "f1", "fpr", "roc_auc", "pr_auc")]
     assert figures == pytest.approx([0.5, 0.5, 0.5, 0.5, 0.75, (1 + 2 / 3) / 2])
 
@@ -115,11 +158,11 @@ def test_pooled_figures_leave_out_unlabelled_windows_and_hosts_without_the_detec
 def test_neither_attacks_nor_unlabelled_windows_raise_the_threshold():
     scores, label = np.random.default_rng(0).random((2, 2400)), np.zeros((2, 2400), np.int8)
     scores[:, 1000:1400], label[0, 1000:1200], label[1, 1200:1400] = 5, 1, -1
-    threshold, _ = scoring.calibrate([scores], [Truth(3, label, [Span("a", 3000, 3599, [0])])], 4 / 3600)
-    assert 0.99 < threshold < 1
+    found = calibration.calibrate([scores], [Truth(3, label, [Span("a", 3000, 3599, [0])])], 4 / 3600)
+    assert 0.99 < found.threshold < 1
 
 
 @pytest.mark.parametrize(("strayed", "heard", "named"), [(5, 15, False), (10, 30, True), (20, 100, False)])
 def test_a_suspect_has_strayed_both_often_and_for_long(strayed, heard, named):
     opinions = {host: {"strayed": {"c": (strayed, heard)}} for host in "ab"}
-    assert scoring._of_peers(opinions) == {"suspects": {"c": strayed / heard} if named else {}}
+    assert _of_peers(opinions) == {"suspects": {"c": strayed / heard} if named else {}}

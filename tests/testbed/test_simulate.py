@@ -11,7 +11,7 @@ from testbed.latency import deliveries, measure_gossip
 from testbed.lessons import Lessons
 from testbed.observation import observe
 from testbed.simulate import simulate
-from testbed.syllabus import TRAIN
+from testbed.syllabus import TRAIN, VALIDATE
 from testbed.training import prepare
 from testbed.truth import find_truth
 from testbed.workload import Dice, plan_run
@@ -71,6 +71,14 @@ def test_a_restarted_detector_knows_none_of_the_flows_that_were_open(make_site):
     always, active = unfinished()
     restarted, _ = unfinished("faults=[{at: 3s, for: 2s, stop_detector: web1}]")
     assert restarted[0] <= active[0] + 2 < always[0] and np.array_equal(restarted[1:], always[1:])
+
+
+def test_calibration_is_one_long_stretch_that_is_mostly_free_of_attacks(make_site):
+    site = make_site("traffic={browsing: {rate: 1/s}, lookups: null}", "detectors={window: 3s, false_alerts: 5/h}")
+    [(windows, truth)] = Lessons(site, VALIDATE, lambda *_: None).data
+    assert windows.shape[1] * 3 > truth.attacks[0].start > 4 * 3600
+    assert truth.quiet().sum() * 3 / 3600 > 25 / 5
+    assert all((truth.label[attack.agents, truth.windows_of(attack).start] > 0).all() for attack in truth.attacks)
 
 
 def test_an_attack_leaves_the_benign_flows_as_they_were(make_site):

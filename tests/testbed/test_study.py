@@ -9,7 +9,9 @@ import psutil
 import pytest
 from scipy import stats
 
-from testbed.summary import _compare, interval
+from testbed import load
+from testbed.comparison import compare, interval
+from testbed.scoring import attack_figures
 
 
 def test_with_one_kind_of_seed_the_interval_is_students():
@@ -28,16 +30,51 @@ def test_the_interval_covers_the_truth_when_runs_share_traffic_and_models():
     assert np.mean([low < 0 < high for low, high in (interval(values, seeds) for values in draws)]) > 0.93
 
 
-@pytest.mark.parametrize(("later", "verdict"), [(0.005, "inconclusive"), (0.1, "worse")])
-def test_milliseconds_of_gossip_do_not_part_two_detectors_that_alert_together(make_site, later, verdict):
-    def run(seed):
-        counts = {"attacks": 1, "caught": 1, "false_alerts": 0, "attack_free_hours": 1, "per_attack": []}
-        times = {"pooled": 2 + seed / 10 + later, "alone": 2 + seed / 10}
-        results = {name: counts | {"time_to_detect_s": seconds} for name, seconds in times.items()}
-        return {"settings": make_site(f"seed={seed}").scenario, "detectors": results}
+def as_run(scenario, **times):
+    """The metrics of a run in which each detector caught the attacks in those times."""
+    results = {}
+    for name, own in times.items():
+        attacks = [{"name": "flood", "caught": True, "time_to_detect_s": float(seconds)} for seconds in own]
+        results[name] = attack_figures(attacks) | {"per_attack": attacks, "false_alerts": 0, "attack_free_hours": 1}
+    return {"settings": scenario, "detectors": results}
 
-    result = _compare([*map(run, range(3))])["detectors"]["pooled"]
-    assert result["sooner_interval"][1] < 1 and result["verdict"] == verdict
+
+@pytest.fixture(scope="module")
+def seeded(make_site):
+    return [make_site(f"seed={seed}", "detectors.window=3s").scenario for seed in range(3)]
+
+
+@pytest.mark.parametrize(("later", "verdict"), [(0.005, "inconclusive"), (3, "worse")])
+def test_milliseconds_of_gossip_do_not_part_two_detectors_that_alert_together(seeded, later, verdict):
+    runs = [as_run(scenario, pooled=[2 + later] * 8, alone=[2] * 8) for scenario in seeded]
+    result = compare(runs)["detectors"]["pooled"]
+    low, high = result["sooner_interval"]
+    assert result["sooner"] < 1 and high > 1.1 * low and result["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("attacks", "prompt"), [(1, 0.5), (2, 0.5), (3, 0.8), (10, 0.3)])
+def test_two_equal_detectors_get_a_verdict_in_at_most_5_percent_of_sweeps(seeded, attacks, prompt):
+    """Each alerts in any one window with the same chance. At worst they never tie: one of them is a window sooner."""
+    rng, verdicts = np.random.default_rng(attacks), {"apart": [], "never tied": []}
+    for _ in range(200):
+        offsets, windows = rng.uniform(0.5, 3, (3, 1, attacks)), rng.geometric(prompt, (3, 2, attacks)) - 1
+        first = rng.integers(2, size=(3, attacks))
+        for case, late in (("apart", windows), ("never tied", np.stack([first, 1 - first], axis=1))):
+            runs = [as_run(scenario, a=a, b=b) for scenario, (a, b) in zip(seeded, offsets + 3 * late, strict=True)]
+            verdicts[case].append(compare(runs)["detectors"]["a"]["verdict"] != "inconclusive")
+    assert max(map(np.mean, verdicts.values())) <= 0.05
+
+
+@pytest.mark.parametrize(("per_cell", "models"), [("false", 1), ("true", 2)])
+def test_a_sweep_over_an_attack_tests_one_model(small, tmp_path, per_cell, models):
+    settings = "detectors={run: [cusum], false_alerts: 120/h}", f"detectors.training.per_cell={per_cell}"
+    sweep = load(small, *settings, "sweep={attacks.flood.rate: [5/s, 20/s]}").run(
+        "simulate", tmp_path, jobs=1, quiet=True
+    )
+    hashes = {json.loads((cell.folder / "manifest.json").read_text())["models"]["cusum"] for _, cell in sweep.cells}
+    thresholds = {cell.metrics["detectors"]["cusum"]["threshold"] for _, cell in sweep.cells}
+    assert len(hashes) == len(thresholds) == models
+    assert len({len(cell.table("flows")) for _, cell in sweep.cells}) == 2
 
 
 def test_a_killed_sweep_resumes_and_gives_paired_verdicts(testbed, small, tmp_path):

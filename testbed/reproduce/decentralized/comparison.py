@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from detector.interface import Course, Episode, score_episode
 from detector.learner import Learner
 from detector.settings import LearnerOptions
-from testbed import scoring
+from testbed.calibration import calibrate, cost
 from testbed.measures import decisions, roc_auc
 from testbed.reproduce.decentralized.windows import WINDOW_S, cut
 from testbed.truth import Truth
@@ -42,7 +42,7 @@ def default_detector(grid: Episode, start: int, *, seed: int, options: LearnerOp
     train, validation = cut(grid, 0, fitted), cut(grid, fitted, start)
 
     def judge(scores: Sequence[np.ndarray], share: float) -> tuple[float, float]:
-        return scoring.cost(scores, [Truth(WINDOW_S, train.label, [])], _NO_BUDGET)
+        return cost(scores, [Truth(WINDOW_S, train.label, [])], _NO_BUDGET)
 
     learner.fit(Course(lambda: [train], lambda: [validation], judge, WINDOW_S, seed, lambda _: None))
     return _calibrated(score_episode(learner, cut(grid, fitted, grid.label.shape[1])), validation)
@@ -63,7 +63,7 @@ def boosting(grid: Episode, start: int, *, calibrated: bool = True) -> np.ndarra
 def _calibrated(scores: np.ndarray, validation: Episode) -> np.ndarray:
     """Scores that begin with the validation windows become the later ones' margins over the threshold."""
     known, later = np.hsplit(scores, [validation.label.shape[1]])
-    return later - scoring.calibrate([known], [Truth(WINDOW_S, validation.label, [])], _NO_BUDGET)[0]
+    return later - calibrate([known], [Truth(WINDOW_S, validation.label, [])], _NO_BUDGET).threshold
 
 
 def measures(scores: np.ndarray, label: np.ndarray) -> dict[str, float | None]:
