@@ -26,10 +26,10 @@ def giveaways(audit: Audit) -> list[Finding]:
     findings = _header_fields("", [audit.attacked.workload], audit.site.window)
     findings += [*_header_fields(" in training", variations, audit.site.window), _ports(taught, variations)]
     truths = Lessons(taught, TRAIN, lambda *_: None).truths
-    attacked = np.array([(truth.label > 0).any(axis=0) for truth in truths])
-    clock = np.broadcast_to(np.arange(attacked.shape[1]), attacked.shape)
     if len(truths) < 20:
         return [*findings, (True, f"the clock in training: not tested, with only {len(truths)} episodes")]
+    attacked = np.array([(truth.label > 0).any(axis=0) for truth in truths])
+    clock = np.broadcast_to(np.arange(attacked.shape[1]), attacked.shape)
     return [*findings, _predicts("the clock in training", clock.ravel(), attacked.ravel(), CLOCK_AUC)]
 
 
@@ -58,7 +58,7 @@ def _ports(site: Site, variations: Sequence[Workload]) -> Finding:
                 strays |= set(np.setdiff1d(workload.flows["dport"][workload.flows["attack"] == number], usual).tolist())
     return (
         not strays,
-        f"destination ports of attacks in training alone: {', '.join(map(str, sorted(strays))) or 'none'}",
+        f"ports that attacks use only in training: {', '.join(map(str, sorted(strays))) or 'none'}",
     )
 
 

@@ -96,7 +96,14 @@ def test_a_gain_that_does_not_come_through_gossip_fails(sound):
 
 def test_bots_with_addresses_of_their_own_fail(make_site):
     site = make_site(*SETTINGS, "topology.nat=null", "traffic.browsing.from=client", "traffic.browsing.rate=2/s")
-    assert giveaways(Audit(site, [])) == ["source address"]
+    assert giveaways(Audit(site, [])) == ["source address", "source address in training"]
+
+
+def test_variations_that_move_an_attack_to_another_port_fail(sound, monkeypatch):
+    at_rate = variation._at_rate
+    monkeypatch.setattr(variation, "_at_rate", lambda route, rate, **_: at_rate(route, rate, port=81))
+    monkeypatch.setattr(Lessons, "truths", [])
+    assert giveaways(sound) == ["ports that attacks use only in training"]
 
 
 def test_training_attacks_that_always_come_at_one_time_fail(sound, monkeypatch):

@@ -82,6 +82,21 @@ def test_flows_without_packets_are_sent_as_one_and_stay_attacks(log):
     assert any("1 flows have a packet count of 0" in note for note in metrics["notes"])
 
 
+def test_bursts_of_one_label_that_overlap_across_hosts_are_one_attack(log):
+    def burst(host, start, label="ddos"):
+        return [{"start": start + n, "dst": f"198.51.100.{host}", "label": label} for n in range(10)]
+
+    site = site_of(
+        log([*steady(200), *burst(2, 164), *burst(3, 171), *burst(4, 178), *burst(5, 189), *burst(2, 166, "scan")])
+    )
+    attacks = find_truth(site, plan_run(site)).attacks
+    assert [(a.name, len(a.agents), int(a.end - a.start)) for a in attacks] == [
+        ("ddos", 3, 23),
+        ("scan", 1, 9),
+        ("ddos", 1, 9),
+    ]
+
+
 @pytest.mark.parametrize("state", ["closed", "open", "reset", "half_open", "refused", "midstream"])
 def test_flow_seen_only_from_its_server_keeps_its_packets_and_bytes(log, state):
     packets = sent(site_of(log(steady(packets_out=0, bytes_out=0, state=state))))

@@ -121,7 +121,7 @@ _WORD, _LONG = st.integers(1, 2**16 - 1), st.integers(0, 2**32 - 1)
 )
 def test_patched_frames_are_the_ones_scapy_builds(proto, src, dst, sport, dport, seq, flags, size):
     dport = 0 if proto == ICMP else dport
-    packets = np.array([(0, 0, src, dst, seq, seq // 3, sport, dport, size, proto, flags, True)], PACKET)
+    packets = np.array([(0, 0, src, dst, seq, seq // 3, sport, dport, size, proto, flags, True, seq % 2)], PACKET)
     [header] = frames.headers(packets, np.array([0x020000000001]), np.array([0x0200FFFFFF02]))
     layer = {
         TCP: inet.TCP(sport=sport, dport=dport, seq=seq, ack=seq // 3, flags=flags, window=64240),
@@ -132,7 +132,7 @@ def test_patched_frames_are_the_ones_scapy_builds(proto, src, dst, sport, dport,
     addresses = {name: ".".join(map(str, value.to_bytes(4))) for name, value in (("src", src), ("dst", dst))}
     built = (
         Ether(src="02:00:00:00:00:01", dst="02:00:ff:ff:ff:02")
-        / inet.IP(**addresses, id=0, flags="DF", proto=proto)
+        / inet.IP(**addresses, tos=seq % 2 * 0x0C, id=0, flags="DF", proto=proto)
         / layer
     )
     built /= bytes(size + 14 - len(built))
