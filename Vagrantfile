@@ -26,10 +26,11 @@ Vagrant.configure("2") do |config|
     machine.cpus = 2
     machine.memory = 4096
   end
-  # The image comes provisioned and has no SSH server. Enter it with: vagrant docker-exec -it -- bash
+  # The image comes provisioned and has no SSH server. Enter it with: docker exec -it ids-testbed bash
   config.vm.provider "docker" do |container, override|
     override.vm.box = nil
     override.vm.box_url = nil
+    container.name = "ids-testbed"
     container.build_dir = "."
     container.create_args = ["--privileged", "--init", "--network", "none", "--workdir", "/vagrant"]
     container.cmd = ["sleep", "infinity"]
