@@ -24,7 +24,7 @@ from testbed.processes import sealed
 from testbed.site import Site
 from testbed.syllabus import RUN
 from testbed.truth import Truth
-from testbed.validity import clock_steps, judge
+from testbed.validity import clock_steps, decisions_before_step, judge
 from testbed.view import View
 from testbed.workload import Dice, Workload
 
@@ -57,7 +57,7 @@ def emulate(
         descriptors = [log.descriptor for log in secrets]
         status, printed = follow("testbed.live.supervisor", job, descriptors, display.look, display.interrupt)
         steps = clock_steps(logs)
-        if steps and not len(logs.decisions.read()):
+        if steps and not len(decisions_before_step(logs)):
             raise RunError(steps[0])
         interrupted = display.interrupted or bool(steps)
         if not len(logs.decisions.read()) and not interrupted:
@@ -119,7 +119,7 @@ class _Display:
 
 
 def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool) -> Outcome:
-    rows = logs.decisions.read()
+    rows = decisions_before_step(logs)
     count = site.windows
     if interrupted:  # the last window may have been decided by only some
         whole = np.bincount(rows["window"])[-1] == site.running()[:, rows["window"].max()].sum()

@@ -54,11 +54,20 @@ def judge(site: Site, outcome: Outcome, logs: Logs, expected: int | None, planne
 
 def clock_steps(logs: Logs) -> list[str]:
     """The kernel stamps packets by the wall clock, so a step of it ends the run."""
+    steps = [note["seconds"] for note in logs.notes("clock_step")]
     return [
         f"the wall clock stepped {'forward' if step > 0 else 'back'} by {abs(step):,.3f} s, which spoils packet times; "
         "run again, and keep the machine from sleeping or setting its clock meanwhile"
-        for step in logs.notes("clock_step")
+        for step in steps
     ]
+
+
+def decisions_before_step(logs: Logs) -> np.ndarray:
+    """After a step forward, the agents rush through windows that have not happened."""
+    rows = logs.decisions.read()
+    for note in logs.notes("clock_step"):
+        rows = rows[rows["decided"] <= note["noticed_s"]]
+    return rows
 
 
 def cure(site: Site, outcome: Outcome) -> float:

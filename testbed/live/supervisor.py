@@ -177,8 +177,8 @@ def supervise(job: Job) -> None:
         logs.note("phase", {"planned_s": phase.start, "applied_s": clock.now(), "detectors_running": len(pids)})
     if wait(job.end) and wait(job.end + (10 + len(pids) / 10) / slowdown, finished) and not finished():
         logs.note("lost", f"{next(reversed(processes.names.values()))} did not finish")
-    if watch.step():
-        logs.note("clock_step", watch.step())
+    if step := watch.step():
+        logs.note("clock_step", {"seconds": step, "noticed_s": clock.now() - step / slowdown})
     for pid in set(processes.names) - {network.relay and network.relay.pid}:
         os.kill(pid, signal.SIGTERM)
     for _ in range(200):

@@ -52,3 +52,4 @@ def test_a_step_ends_the_run_as_invalid(testbed, small, tmp_path, seconds, way):
     reasons = json.dumps(run.metrics["invalid_reasons"])
     assert f"the wall clock stepped {way} by 3,600.0" in reasons
     assert "slowdown" not in reasons
+    assert run.table("scores")["window"].max() < 5  # of six
