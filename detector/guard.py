@@ -57,23 +57,23 @@ class _Timer:
 
     def __init__(self) -> None:
         self.limit, self.culprit = 0.0, b""
-        self.restart()
+        self._began = self._spent = self._overdue = 0.0  # of the call that is under way
+        self._ticked = self._cpu = self._queued = 0.0  # the clocks at the last tick
 
     def restart(self) -> None:
-        self._began, self._began_cpu = time.monotonic(), time.process_time()
-        self._slept, self._overdue = 0.0, 0
-        self._last: tuple[float, float] | None = None
+        self._began = time.monotonic()
 
     def tick(self, *_: object) -> None:
         _note.write(self.culprit, self.limit)
-        now, cpu = time.monotonic(), time.process_time()
-        awake = cpu + _queued_s()
-        if self._last:
-            # Ticks merge while a process is suspended, so that costs one tick however long it lasts.
-            elapsed = min(now - self._last[0], self.limit / _TICKS)
-            self._slept += max(elapsed - max(awake - self._last[1], 0), 0)
-        self._last = now, awake
-        if min(cpu - self._began_cpu + self._slept, now - self._began) < self.limit:
+        now, cpu, queued = time.monotonic(), time.process_time(), _queued_s()
+        worked, waited = cpu - self._cpu, max(queued - self._queued, 0)
+        if self._ticked < self._began:  # the call's first tick
+            self._spent, self._overdue = min(worked, max(now - self._began - waited, 0)), 0
+        else:  # ticks merge while a process is suspended, so that costs one tick however long it lasts
+            elapsed = now - self._ticked
+            self._spent += max(min(worked, elapsed), min(elapsed, self.limit / _TICKS) - waited)
+        self._ticked, self._cpu, self._queued = now, cpu, queued
+        if self._spent < self.limit:
             return
         self._overdue += 1
         if self._overdue > _TICKS:  # a bare `except:` swallows even _Hung

@@ -116,6 +116,8 @@ class Plugin(Detector):
         """The values, and then what float32 rounds off each wide one."""
         if len(values) != (count := self.width - len(self._wide)):
             raise self._failure(self._user.share, f"shared {len(values)} values, but {count} at first")
+        if not self._wide and int not in map(type, values):
+            return values
         remainders = {place: _rounded(values[place] - _rounded(values[place])) for place in self._wide}
         for place, value in enumerate(values):
             if isinstance(value, int) and _rounded(value) + remainders.get(place, 0) != value:
@@ -177,18 +179,15 @@ def _finite(value: Any) -> float:
 
 
 def _numbers(values: Any) -> list[float]:
-    return [*map(_number, values)]
+    """Floats, except that an integer too large for a float32 stays an int."""
+    return [number if -_EXACT <= (number := _finite(value)) <= _EXACT else _large(value) for value in values]
 
 
-def _number(value: Any) -> float:
-    """A float, except that an integer too large for a float32 stays an int."""
-    number = _finite(value)
-    if abs(number) <= _EXACT:
-        return number
+def _large(value: Any) -> float:
     try:
         return operator.index(value)
     except TypeError:
-        return number
+        return float(value)
 
 
 def _rounded(value: float) -> float:

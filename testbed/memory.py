@@ -44,7 +44,7 @@ def peak_mib(site: Site, school: Site) -> dict[str, float]:
     if learners > 1 and (os.cpu_count() or 1) > 1:
         fitting += _PROCESS + torch + data  # a second process trains too
 
-    trained = held + data + torch
+    trained = held + simulating + torch  # the allocator keeps what the episodes' threads have freed
     # The log of gossip is in memory twice while it is joined, and is most of a long run of large circles.
     results = len(site.agents) * site.windows * (_WINDOW_SCORED + len(run) * _SCORE)
     results += 2 * DATAGRAM.itemsize * datagrams(site)
