@@ -10,6 +10,9 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scapy.layers.inet import IP, TCP
+from scapy.layers.l2 import Ether
+from scapy.utils import wrpcap
 
 from notation import InputError
 from traffic import flows as f
@@ -289,8 +292,25 @@ def test_flag_counts_are_trusted_or_not_for_a_whole_file(load, monkeypatch):
     scans = cic_row(1, 1, 0, 1, 1, 1) + cic_row(1, 1, 0, 2, 0, 1) + cic_row(2, 1, 0, 2, 1, 1)
     assert load(header + flood).flows["state"].tolist() == [f.HALF_OPEN] * 40
     assert load(header + scans).flows["state"].tolist() == [f.REFUSED, f.HALF_OPEN, f.HALF_OPEN]
+    assert load(header + cic_row(3, 3, 1, 2, 1, 5)).flows["state"].tolist() == [f.RESET]
     first_packet_only = header + flood + cic_row(5, 5, 0, 0, 0, 1)
     assert load(first_packet_only, header + flood).flows["state"].tolist() == [f.MIDSTREAM] * 41 + [f.HALF_OPEN] * 40
+
+
+def test_nfstreams_own_output_agrees_with_the_capture(tmp_path):
+    from nfstream import NFStreamer
+
+    frames = []
+    for port, talk in enumerate(["S ra", "S", "S sa R", "S sa A FA a ra", "S sa A PA pa FA fa A", "PA a"], 40000):
+        for flags in talk.split():
+            ends = (B, A, 80, port) if flags.islower() else (A, B, port, 80)
+            header = IP(src=ends[0], dst=ends[1]) / TCP(sport=ends[2], dport=ends[3], flags=flags.upper(), ack=1)
+            frames.append(Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / header)
+            frames[-1].time = EPOCH + len(frames) / 4
+    wrpcap(str(capture := tmp_path / "talks.pcap"), frames)
+    NFStreamer(str(capture), statistical_analysis=True, n_meters=1).to_csv(str(table := tmp_path / "talks.csv"))
+    ours, theirs = read([capture]), read([table])
+    assert (theirs.flows.tolist(), theirs.epoch, theirs.notes) == (ours.flows.tolist(), ours.epoch, [])
 
 
 def test_attempted_attacks_are_benign(load):
@@ -340,6 +360,8 @@ def test_aws_default_records_need_no_header(load):
     recording = load(f"{idle}2 0 eni-1  {A} {B} 4000 53 17 2 99 {EPOCH} {EPOCH + 9} ACCEPT OK \n")
     assert recording.flows[["duration", "dport", "bytes_out"]].tolist() == [(9, 53, 99)]
     assert recording.skipped == {"no IP address": 1}
+    labelled = load(f"2 0 eni-1 {A} {B} 4000 53 17 2 99 {EPOCH} {EPOCH} ACCEPT OK flood\n")
+    assert 'If "column 15" holds them' in labelled.notes[0]
 
 
 def test_cidds_names_hosts_and_abbreviates_counts(load):

@@ -26,7 +26,7 @@ _PLACING = {"start": "times", "src": "addresses", "dst": "addresses", "proto": "
 # Fields that can be worked out from others.
 _SUBSTITUTES = {"start": {"end", "duration"}, "duration": {"start", "end"}, "bytes_back": {"bytes_total"}}
 _SUBSTITUTES |= {"packets_out": {"packets_total"}, "packets_back": {"packets_total"}}
-_LIKE_A_LABEL = re.compile(r"label|class$|attack|malicious|anomal|categor|tactic|^(target|type|tag|y)$")
+_LIKE_A_LABEL = re.compile(r"label|class$|attack|malicious|anomal|category$|tactic|^(target|type|tag|y|column\d+)$")
 _SURE = 8  # columns of a format that a file must have, to be refused under that format's name
 _NOT_FLOWS = {  # by the plain names in a header
     r"\bframe(time|len|number)|\bipsrc\b|\btime source destination protocol length\b": "packets",
@@ -62,7 +62,7 @@ class Layout:
         if not likely or "label" in self.fields or "category" in self.fields:
             return None
         names = " or ".join(f'"{name[:40]}"' for name in likely[:5])
-        fix = 'rename it "label"' if self.format in FORMATS else "name it as `label` in the column map"
+        fix = 'name it "label" in a header' if self.format in FORMATS else "name it as `label` in the column map"
         return f"No labels were read. If {names} holds them, {fix}."
 
 
@@ -122,7 +122,7 @@ def _first_lines(path: Path, head: bytes) -> list[str]:
 def _without_header(path: Path, rows: Rows) -> Layout:
     for (separator, cells), entry in itertools.product(rows, FORMATS):
         if _is_row_of(entry, cells) and len(cells) >= len(entry.names):
-            names = [*entry.names, *[""] * (len(cells) - len(entry.names))]
+            names = [*entry.names, *(cells[at] and f"column {at + 1}" for at in range(len(entry.names), len(cells)))]
             first = next(at for at, (_, row) in enumerate(rows) if _has_addresses(row) or _is_row_of(entry, row))
             return replace(_match(path, names, entry, False), separator=separator, skip=first)
     _refuse_unknown(path, rows)

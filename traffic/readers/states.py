@@ -63,6 +63,7 @@ def counted_state(flows: np.ndarray, counts: Mapping[int, np.ndarray]) -> np.nda
     """From how many packets, both ways together, have each flag."""
     flags = np.sum([bit * (count > 0) for bit, count in counts.items()], axis=0)
     states = tcp_state(flags, np.zeros_like(flags))
+    states[(states == CLOSED) & (counts[FIN] < 2) & (counts[RST] > 0)] = RESET
     # Every packet back has an ACK, so only those beyond can complete the handshake.
     unfinished = (counts[SYN] > 0) & (counts[ACK] <= flows["packets_back"])
     states[unfinished] = HALF_OPEN
