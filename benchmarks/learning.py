@@ -23,8 +23,9 @@ from detector.settings import LearnerOptions
 from detector.window import FEATURES
 from testbed.observation import observe
 from testbed.scenario import open_scenario
+from testbed.seeds import Dice
 from testbed.site import open_site
-from testbed.workload import Dice, plan_run
+from testbed.workload import plan_run
 
 HOSTS, MINIBATCH, ROLLOUT = 8, 2560, 20480  # the last two in steps, as in the default detector
 _OPTIONS = LearnerOptions(graph="none")

@@ -83,6 +83,10 @@ class Detector:
         """What runs on the hosts, if that is not the detector as it was calibrated."""
         return self
 
+    def batch(self, hosts: int) -> int:
+        """The most windows to score at once in a circle of that size. It bounds the (W, N, N) arrays."""
+        return 1 if self.stepwise else max(1, 200_000 // hosts**2)
+
     def start(self, names: Sequence[str]) -> np.ndarray:
         """The state of hosts that have seen nothing, a row for each. `share` and `score` update it in place."""
         return np.zeros((len(names), 0))
@@ -108,7 +112,7 @@ def score_circle(
 ) -> np.ndarray:
     """(N, W) scores of a whole circle, given who heard whom."""
     count, length = windows.shape[:2]
-    step = 1 if detector.stepwise else max(1, 200_000 // count**2)  # bounds the (W, N, N) arrays
+    step = detector.batch(count)
     scores = np.empty((count, length), np.float32)
     for first in range(0, length, step):
         part = np.s_[:, first : first + step]

@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from detector import discriminants
 from detector.graph import embed_views, infomax_loss
-from detector.interface import Course, Deployment, Detector, Episode, Peers, score_episode
+from detector.interface import Course, Detector, Episode, Peers, score_episode
 from detector.network import MESSAGE_BOUND, Network, context
 from detector.ppo import CHUNK, Chunks, RecurrentPPO
 from detector.rows import Rows, disrupt
@@ -64,15 +64,6 @@ class Learner(Detector):
             self._trees = helpful_trees(course.train(), validation, [score_episode(self, e) for e in validation])
         if self.width:
             self._measure_handicaps(rows, course)
-
-    def deployed(self, deployment: Deployment) -> Detector:
-        from detector.feedback import Adapting
-        from detector.online import Online
-
-        learner = copy.copy(self)
-        learner.policy_of = {name: n for name, n in self.policy_of.items() if name not in deployment.newcomers}
-        learner = Adapting(learner, deployment) if deployment.lag else learner
-        return Online(learner) if self.options.online else learner
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         """The network's state, and then the number of the host's policy."""

@@ -64,6 +64,7 @@ class Entry:
     where: str  # module:Class
     options: type[Settings] = NoOptions
     preset: dict[str, Any] | None = None
+    federated: bool = False  # the hosts train it together, over the network; the others are fitted in one process
     at_balancers: bool = False
     needs_labels: bool = True
     simple: bool = False  # a baseline to show beside learned results
@@ -71,7 +72,7 @@ class Entry:
     knows_hosts: bool = False  # by name, so it cannot learn from one copy of a subnet
 
 
-_LEARNER = "detector.learner:Learner"
+_LEARNER = "detector.deployable:DeployableLearner"
 _CUSUM = Entry("detector.cusum:Cusum", CusumOptions, needs_labels=False, simple=True)
 CATALOGUE = {
     "ppo_dgi": Entry(_LEARNER, LearnerOptions),
@@ -80,7 +81,7 @@ CATALOGUE = {
     "ppo_untrained_gat": Entry(_LEARNER, LearnerOptions, {"graph": "untrained_gat"}),
     "ppo_memoryless": Entry(_LEARNER, LearnerOptions, {"memory": False}),
     "lstm": Entry(_LEARNER, LearnerOptions, {"graph": "mean", "ppo": False}),
-    "federated": Entry("detector.federated.detector:Federated", FederatedOptions, knows_hosts=True),
+    "federated": Entry("detector.federated.detector:Federated", FederatedOptions, federated=True, knows_hosts=True),
     "cusum": _CUSUM,
     "cusum_pooled": replace(_CUSUM, preset={"pooled": True}),
     "cusum_balancer": replace(_CUSUM, at_balancers=True),
@@ -88,6 +89,10 @@ CATALOGUE = {
     "any_flow": Entry("detector.rules:AnyFlow", needs_labels=False, simple=True, knows_hosts=True),
     "always": Entry("detector.rules:Always", needs_labels=False, simple=True),
 }
+
+
+def is_federated(use: object) -> bool:
+    return any(entry.federated for name, entry in CATALOGUE.items() if name == use)
 
 
 class Choice(Settings):

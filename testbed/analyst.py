@@ -3,10 +3,9 @@
 import numpy as np
 
 from detector.interface import ROUND
+from testbed.seeds import Dice, Purpose
 from testbed.site import Site
-from testbed.syllabus import RUN
 from testbed.truth import Truth
-from testbed.workload import Dice
 
 
 def judged(site: Site, decided: int) -> slice | None:
@@ -19,7 +18,7 @@ class Analyst:
     def __init__(self, site: Site, truth: Truth) -> None:
         self._settings, self._label = site.scenario.detectors, np.sign(truth.label)
         # An incident is looked at once for the whole site, so all its hosts get an answer, or a wrong one, together.
-        self._draws = Dice(RUN, site.scenario.seed)("analyst").random((site.windows // ROUND + 1, 2))
+        self._draws = Dice(Purpose.RUN, site.scenario.seed)("analyst").random((site.windows // ROUND + 1, 2))
 
     def verdicts(self, agents: np.ndarray, windows: slice, alerts: np.ndarray) -> np.ndarray:
         """For the (agents, ROUND) alerts in those windows: 1 an attack, 0 none, -1 no verdict."""

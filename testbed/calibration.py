@@ -2,34 +2,17 @@
 
 import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy.special import gammaincinv
 
 from testbed.measures import decisions
+from testbed.models import Calibration
 from testbed.scoring import INCIDENT_S, count_incidents, delays
 from testbed.truth import Truth
 
 FEWEST_ALERTS = 3  # attack-free time worth fewer budgeted alerts than this cannot set a threshold
 _MOST_OVER = 1.5  # times the budget, at the upper end of the 95% interval of the calibrated rate
-_EXPLANATIONS = {
-    "budget": "the budget, on {hours:.1f} attack-free hours",
-    "f1": "best validation F1, not the budget: only {seconds:.0f} s of validation are attack-free",
-    "too_little_data": "{seconds:.0f} s of validation taken to be benign; the budget is not assured",
-    "fixed": "a fixed rule",
-}
-
-
-@dataclass(frozen=True)
-class Calibration:
-    threshold: float
-    method: Literal["budget", "f1", "too_little_data", "fixed"]
-    seconds: float = 0.0  # of the attack-free time behind it
-
-    def __str__(self) -> str:
-        return _EXPLANATIONS[self.method].format(seconds=self.seconds, hours=self.seconds / 3600)
 
 
 def allowed_incidents(budgeted: float) -> int:

@@ -122,8 +122,8 @@ def score(
     from testbed.view import console, watching
 
     with watching() as view:
-        from testbed.isolation import isolated
         from testbed.rescore import rescore
+        from testbed.worker import isolated
 
         folder, metrics = isolated(detector, partial(rescore, run, detector, out), view)
     show_detectors(metrics["recorded"] | metrics["detectors"])
@@ -165,7 +165,7 @@ def audit(scenario: ScenarioPath, changes: Changes = None, out: Out = None) -> N
 
     with watching() as view:
         from testbed.audit import run_audit
-        from testbed.isolation import isolated
+        from testbed.worker import isolated
 
         written = open_scenario(scenario, changes or ())
         detectors = [choice.use for choice in validate(written).detectors.run]

@@ -1,69 +1,76 @@
-"""Detectors' scores from recorded windows and who heard whom: the simulator's last step, and all of `score`."""
+"""A detector's decisions on all hosts, from windows and who heard whom: simulated ones, or those of a stored run."""
 
 import itertools
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from detector.interface import ROUND, score_circle
+from detector.interface import ROUND
 from testbed.analyst import Analyst, judged
 from testbed.lies import Lies
-from testbed.models import Model, Progress
+from testbed.models import Model
 from testbed.outcome import from_masks
 from testbed.site import Site
+from testbed.step import HostDetector, step
 from testbed.truth import Truth
+from testbed.view import Progress
 
-_BLOCK = 1000  # windows
-
-
-def score_recording(
-    site: Site,
-    models: Sequence[Model],
-    windows: np.ndarray,
-    heard: np.ndarray,
-    truth: Truth,
-    lies: Lies | None,
-    progress: Progress,
-) -> tuple[dict[str, np.ndarray], dict[str, dict[str, Any]]]:
-    """By detector: (agents, windows) scores, and each host's opinions at the end."""
-    scores, opinions, analyst = {}, {}, Analyst(site, truth)
-    for model in models:
-        scores[model.name], opinions[model.name] = _score(site, model, windows, heard, analyst, lies, progress)
-    return scores, opinions
+_BLOCK = 1000  # windows between two reports of progress
 
 
-def _score(
-    site: Site,
-    model: Model,
-    windows: np.ndarray,
-    heard: np.ndarray,
-    analyst: Analyst,
-    lies: Lies | None,
-    progress: Progress,
-) -> tuple[np.ndarray, dict[str, Any]]:
-    """A stopped detector forgets all."""
-    detector = model.deploy(site.deployment)
-    opinions: dict[str, Any] = {}
-    scores, running = np.full(heard.shape, np.nan, np.float32), ~np.isnan(windows[..., 0])
-    counted = running & site.counted[:, : heard.shape[1]]
-    for members in site.circles:
-        places = np.flatnonzero(site.placement[model.name][members])
-        agents = places + members.start
-        if not len(agents):
-            continue
-        names, up = [site.names[agent] for agent in agents], running[agents]
-        state, restarts, length = detector.start(names), up[:, 1:] & ~up[:, :-1], up.shape[1]
-        cuts = {*range(0, length, ROUND if detector.teachable else _BLOCK), length}
-        for first, last in itertools.pairwise(sorted(cuts.union((np.flatnonzero(restarts.any(axis=0)) + 1).tolist()))):
-            if first and (fresh := restarts[:, first - 1]).any():
-                state[fresh] = detector.start(np.array(names)[fresh].tolist())
-            cells, own = np.s_[agents, first:last], np.eye(len(places), dtype=bool)[:, None]
-            seen = np.nan_to_num(lies.told(windows[cells], cells) if lies else windows[cells])
-            masks = from_masks(heard[cells], len(members))[..., places] | own
-            scores[cells] = np.where(counted[cells], score_circle(detector, names, seen, masks, state), np.nan)
-            if detector.teachable and (due := judged(site, last)):
-                detector.advise(analyst.verdicts(agents, due, scores[agents, due] > model.threshold), state)
-            progress(f"Scoring with {model.name}", (members.start + len(members) * last / length) / len(running))
-        opinions |= dict(zip(names, detector.opinions(names, state), strict=True))
-    return scores, opinions
+class Decisions:
+    """`features` and `heard` are by agent and window. They may be filled in as the run goes on."""
+
+    def __init__(
+        self, site: Site, model: Model, features: np.ndarray, heard: np.ndarray, truth: Truth, lies: Lies | None
+    ) -> None:
+        self._site, self._model, self._features, self._heard, self._lies = site, model, features, heard, lies
+        self._detector = model.deploy(site.deployment)
+        self._analyst = Analyst(site, truth) if self._detector.teachable else None
+        self._hosts: dict[range, HostDetector] = {}  # by circle
+        self.scores, self.raised = np.full(heard.shape, np.nan, np.float32), np.zeros(heard.shape, bool)
+
+    def advance(self, first: int, last: int, progress: Progress) -> None:
+        """Decide those windows, which follow the ones decided so far."""
+        site, name = self._site, self._model.name
+        for members in site.circles:
+            agents = members.start + np.flatnonzero(site.placed(name)[members])
+            if not len(agents):
+                continue
+            if not first:
+                self._hosts[members] = HostDetector(site, self._model, self._detector, agents)
+            for start, end in itertools.pairwise(self._cuts(agents, first, last)):
+                self._decide(members, agents, start, end)
+                progress(f"Scoring with {name}", (members.start + len(members) * end / last) / len(site.agents))
+
+    def opinions(self) -> dict[str, Any]:
+        """By host."""
+        return {name: opinion for hosts in self._hosts.values() for name, opinion in hosts.opinions().items()}
+
+    def _restarts(self, agents: np.ndarray, first: int, last: int) -> np.ndarray:
+        """(agents, windows): it runs, and did not in the window before."""
+        running = ~np.isnan(self._features[agents, max(first - 1, 0) : last, 0])
+        return np.diff(running.astype(np.int8), prepend=running[:, :1])[:, first - last :] > 0
+
+    def _cuts(self, agents: np.ndarray, first: int, last: int) -> list[int]:
+        """Windows are taken in blocks, which end where verdicts come or a detector starts afresh."""
+        every, restarts = ROUND if self._analyst else _BLOCK, self._restarts(agents, first, last).any(axis=0)
+        return sorted({first, last, *range(first + -first % every, last, every), *(first + np.flatnonzero(restarts))})
+
+    def _decide(self, members: range, agents: np.ndarray, first: int, last: int) -> None:
+        hosts, batch = self._hosts[members], self._detector.batch(len(agents))
+        if (fresh := self._restarts(agents, first, first + 1)[:, 0]).any():
+            hosts.restart(fresh)
+        for start in range(first, last, batch):
+            cells = np.s_[agents, start : min(start + batch, last)]
+            gossip = partial(_delivered, from_masks(self._heard[cells], len(members)))
+            [decision] = step(self._site, [hosts], cells, self._features[cells], gossip, self._lies)
+            self.scores[cells], self.raised[cells] = decision.scores, decision.raised
+        if self._analyst and (due := judged(self._site, last)):
+            hosts.advise(self._analyst.verdicts(agents, due, self.scores[agents, due] > self._model.threshold))
+
+
+def _delivered(heard: np.ndarray, messages: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """All the hosts that run the detector are at hand, and who heard whom is known already."""
+    return messages, heard

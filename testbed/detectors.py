@@ -28,7 +28,7 @@ def measure_all(
     """A detector that shares nothing is timed by `alone`, which leaves out the wait for gossip."""
     results, counted, scorer = {}, site.counted[:, : decided.shape[1]], Scorer.of(site.scenario, truth)
     for model in models:
-        own, placed, calibration = scores[model.name], site.placement[model.name], model.calibration
+        own, placed, calibration = scores[model.name], site.placed(model.name), model.calibration
         scored = Scored(model.name, model.threshold, own, decided if model.width else alone, placed)
         results[model.name] = (
             scorer.measure(scored, site.names, counted)

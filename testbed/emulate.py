@@ -21,12 +21,13 @@ from testbed.observation import PacketCounts, observe
 from testbed.outcome import DATAGRAM, MASK_BYTES, Outcome
 from testbed.peers import message_width
 from testbed.processes import sealed
+from testbed.seeds import Dice, Purpose
 from testbed.site import Site
-from testbed.syllabus import RUN
+from testbed.source import Source
 from testbed.truth import Truth
 from testbed.validity import clock_steps, decisions_before_step, judge
-from testbed.view import View
-from testbed.workload import Dice, Workload
+from testbed.view import RunOutline, View
+from testbed.workload import Workload
 
 _RING_FRAMES = 2048, 1 << 20
 
@@ -51,7 +52,7 @@ def emulate(
             with open(log.descriptor, "wb", closefd=False) as file:
                 pickle.dump(secret, file)
         ring = int(np.clip(2 * busiest * max(1, 1 / site.window), *_RING_FRAMES))
-        job = Job(replace(site, playlist=None), list(models), workload.lanes, ring, logs, *secrets)
+        job = Job(replace(site, source=Source()), list(models), workload.lanes, ring, logs, *secrets)
         view.progress("Starting the network", 0)
         display = _Display(job, view)
         descriptors = [log.descriptor for log in secrets]
@@ -82,7 +83,7 @@ def emulate(
 def _expect(site: Site, workload: Workload, view: View) -> tuple[PacketCounts, int, np.ndarray]:
     """From a simulated pass: the counts of packets, those of the busiest host-window, and the longest queues."""
     busiest, queued = 0, np.zeros(2 * len(site.plan.links))
-    for window, seen in enumerate(observe(site, workload, Dice(RUN, site.scenario.seed), tail=True)):
+    for window, seen in enumerate(observe(site, workload, Dice(Purpose.RUN, site.scenario.seed), tail=True)):
         busiest = max(busiest, int(np.bincount(seen.packets["node"], minlength=1).max()))
         queued = np.maximum(queued, seen.transit.congestion()[0])
         view.progress("Planning packets", window / site.windows)
@@ -102,7 +103,8 @@ class _Display:
         if not self._clock and (origins := logs.notes("origin")):
             self._clock = Clock(origins[0], site.scenario.slowdown)
             self._view.progress("Starting the network", 1)
-            self._view.begin(site, self._job.models)
+            thresholds = {model.name: model.threshold for model in self._job.models}
+            self._view.begin(RunOutline(site.names, thresholds, site.window, site.duration))
         if self._clock:
             decisions, slices = logs.decisions.read(self._decisions), logs.slices.read(self._slices)
             self._decisions += len(decisions)
@@ -140,7 +142,7 @@ def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool)
     outcome = Outcome("emulate", features, heard, *times, scores, datagrams, {}, captured=logs.packets.read())
     for agent in logs.notes("agent"):
         for number, opinion in agent["opinions"].items():
-            outcome.opinions.setdefault(models[int(number)].name, {})[agent["name"]] = opinion
+            outcome.opinions.setdefault(models[int(number)].name, {}).update(opinion)
     outcome.health["cpu_ms_per_window"] = {
         step: float(np.median(rows[f"{step}_s"]) * 1e3) for step in ("features", "graph", "policy")
     }

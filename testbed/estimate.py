@@ -14,8 +14,9 @@ from testbed.document import Document
 from testbed.federation import Federations
 from testbed.memory import peak_mib
 from testbed.scenario import cells, validate
+from testbed.seeds import Purpose
 from testbed.site import Site, open_site
-from testbed.syllabus import TRAIN, VALIDATE, episode_shape, packets_per_window, training_site
+from testbed.syllabus import episode_shape, packets_per_window, training_site
 
 _SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 7e6, 12_000
 _TRAINING_S = 8  # for each learning detector
@@ -26,7 +27,8 @@ def estimate(site: Site) -> dict[str, float]:
     flows, packets = site.estimate()
     school, agents, cores = training_site(site.foreseen), len(site.agents), os.cpu_count() or 1
     studied = sum(
-        math.prod(episode_shape(s, p)) * packets_per_window(s) for s, p in ((school, TRAIN), (site.foreseen, VALIDATE))
+        math.prod(episode_shape(s, p)) * packets_per_window(s)
+        for s, p in ((school, Purpose.TRAIN), (site.foreseen, Purpose.VALIDATE))
     )
     Federations.check(school)
     learners = 0

@@ -13,8 +13,8 @@ from detector.window import FEATURES
 from notation import ETHERNET, InputError
 from testbed.datasheet import write_datasheet
 from testbed.folder import claim, publishing
-from testbed.models import Progress
 from testbed.recording import StoredRun
+from testbed.view import Progress
 from testbed.workload import Workload
 from topology.plan import MAC_PREFIX, Plan, dotted
 from topology.transit import SIGHTING

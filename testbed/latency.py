@@ -14,6 +14,7 @@ from detector.gossip.routes import ALERT, CROSS, NEWS, SHARE
 from notation import ETHERNET
 from testbed.outcome import Outcome, from_masks
 from testbed.site import Site
+from topology.paths import SKIPPED
 
 INFLATED = 0.2  # the CPU share above which a latency says more about this machine than about the network
 
@@ -84,11 +85,9 @@ def longest_link_delay(site: Site, log: np.ndarray, queued: np.ndarray) -> np.nd
     by direction, and a wait for all the other gossip of its window."""
     plan, links = site.plan, np.stack([phase.links for phase in site.timeline])
     slowest, rate = (links["delay"] + links["jitter"]).max(axis=0), links["rate"].min(axis=0)
-    sender, receiver = (plan.owner[site.agents[log[end]]].astype(np.int64) for end in ("sender", "receiver"))
-    up, down = plan.hosts + plan.subnet[sender], plan.hosts + plan.subnet[receiver]
     total, window, bits = np.zeros(len(log)), log["window"].astype(np.int64), 8.0 * (log["size"] + ETHERNET)
-    stages = (2 * sender, True), (2 * up, up != down), (2 * down + 1, up != down), (2 * receiver + 1, True)
-    for direction, crossed in stages:
+    for direction in plan.path(site.agents[log["sender"]], site.agents[log["receiver"]]):
+        crossed = direction != SKIPPED
         together = np.unique(window * len(queued) + direction, return_inverse=True)[1]
         waiting = np.bincount(together, bits * crossed)[together] / rate[direction // 2]
         total += crossed * (slowest[direction // 2] + queued[direction] + waiting)

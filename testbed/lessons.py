@@ -11,13 +11,13 @@ import numpy as np
 
 from detector.interface import Episode
 from testbed import cache
-from testbed.models import Progress
 from testbed.observation import observe
+from testbed.seeds import Dice, Purpose
 from testbed.site import Site
-from testbed.syllabus import TRAIN, episode_shape
+from testbed.syllabus import episode_shape
 from testbed.truth import Truth, find_truth, join
 from testbed.variation import make_episode
-from testbed.workload import Dice
+from testbed.view import Progress
 
 
 @dataclass
@@ -28,14 +28,14 @@ class Lessons:
     """
 
     site: Site
-    purpose: int
+    purpose: Purpose
     progress: Progress
 
     @cached_property
     def key(self) -> str:
-        site, playlist = self.site, self.site.playlist
+        site = self.site
         plain = site.scenario.plain()
-        arrays = [a for a in (playlist.flows, playlist.script) if a is not None] if playlist else []
+        arrays = site.source.arrays()
         recorded = [hashlib.sha256(a[name].tobytes()).hexdigest() for a in arrays for name in a.dtype.names or ()]
         shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
         seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)
@@ -64,7 +64,7 @@ class Lessons:
 
     def _simulate(self) -> list[tuple[np.ndarray, Truth]]:
         site = self.site
-        stage = f"Simulating {'training' if self.purpose == TRAIN else 'calibration'} traffic"
+        stage = f"Simulating {'training' if self.purpose == Purpose.TRAIN else 'calibration'} traffic"
 
         def episode(number: int) -> tuple[np.ndarray, Truth]:
             workload = make_episode(site, self.purpose, number)
@@ -82,6 +82,6 @@ class Lessons:
                 self.progress(stage, len(data) / count)
         finally:
             threads.shutdown(cancel_futures=True)
-        if self.purpose == TRAIN:
+        if self.purpose == Purpose.TRAIN:
             return data
         return [(np.concatenate([windows for windows, _ in data], axis=1), join([truth for _, truth in data]))]

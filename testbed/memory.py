@@ -9,8 +9,9 @@ import os
 from detector.gossip import routes, wire
 from detector.window import FEATURES
 from testbed.outcome import DATAGRAM
+from testbed.seeds import Purpose
 from testbed.site import Site
-from testbed.syllabus import TRAIN, VALIDATE, episode_shape
+from testbed.syllabus import episode_shape
 
 _MIB = 2**20
 _LIBRARIES, _REPORT, _TORCH = 230 * _MIB, 150 * _MIB, 430 * _MIB
@@ -26,13 +27,15 @@ def peak_mib(site: Site, school: Site) -> dict[str, float]:
     run, flows = site.scenario.detectors.run, site.estimate()[0]
     own = any(not choice.entry for choice in run)
     learners = sum(bool(choice.entry and choice.entry.needs_labels) for choice in run)
-    recording = (
-        [a.nbytes for a in (site.playlist.flows, site.playlist.script) if a is not None] if site.playlist else []
-    )
+    recording = [array.nbytes for array in site.source.arrays()]
     start = _LIBRARIES + 2 * sum(recording) + (_PROCESS + sum(recording) if own else 0)
     held = start + flows * _FLOW_HELD
 
-    lessons = [] if all(choice.use == "always" for choice in run) else [(school, TRAIN), (site.foreseen, VALIDATE)]
+    lessons = (
+        []
+        if all(choice.use == "always" for choice in run)
+        else [(school, Purpose.TRAIN), (site.foreseen, Purpose.VALIDATE)]
+    )
     windows = [math.prod(episode_shape(where, purpose)) * len(where.agents) for where, purpose in lessons]
     data, torch = sum(windows) * _WINDOW, _TORCH if learners else 0
     simulating = data + max((_episodes_under_way(*lesson) for lesson in lessons), default=0)
@@ -69,7 +72,7 @@ def datagrams(site: Site) -> int:
     return total * site.windows
 
 
-def _episodes_under_way(site: Site, purpose: int) -> float:
+def _episodes_under_way(site: Site, purpose: Purpose) -> float:
     """Bytes for the flows of those that are simulated at once."""
     count, length = episode_shape(site, purpose)
     flows = site.estimate()[0] * length * site.window / site.duration

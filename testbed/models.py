@@ -2,13 +2,27 @@
 
 import pickle
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from detector.interface import Deployment, Detector
-from testbed.calibration import Calibration
 
-Progress = Callable[[str, float], None]  # a stage, and how much of it is done
+_EXPLANATIONS = {
+    "budget": "the budget, on {hours:.1f} attack-free hours",
+    "f1": "best validation F1, not the budget: only {seconds:.0f} s of validation are attack-free",
+    "too_little_data": "{seconds:.0f} s of validation taken to be benign; the budget is not assured",
+    "fixed": "a fixed rule",
+}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    threshold: float
+    method: Literal["budget", "f1", "too_little_data", "fixed"]
+    seconds: float = 0.0  # of the attack-free time behind it
+
+    def __str__(self) -> str:
+        return _EXPLANATIONS[self.method].format(seconds=self.seconds, hours=self.seconds / 3600)
 
 
 @dataclass(frozen=True)

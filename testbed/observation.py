@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from detector.features import summarise
+from testbed.seeds import Dice
 from testbed.site import Site
-from testbed.workload import Dice, Workload
+from testbed.step import WindowMeter
+from testbed.workload import Workload
 from topology.transit import CAUSES, Transit
 from traffic.flows import BENIGN, PLANNED
-from traffic.meter import Meter
 
 
 @dataclass
@@ -40,7 +40,7 @@ class PacketCounts:
 
 def observe(site: Site, workload: Workload, dice: Dice, tail: bool = False) -> Iterator[Seen]:
     """Send the workload across the links. With `tail`, a last item holds what comes after the last window."""
-    schedule, meter, counts = workload.schedule(), Meter(), PacketCounts()
+    schedule, meter, counts = workload.schedule(), WindowMeter(site.agent_of), PacketCounts()
     flows, unopened = workload.flows, np.zeros(len(workload.flows), bool)  # by flow: its first packet was lost
     transit = Transit(site.plan, site.timeline, site.agents.tolist(), dice("links"))
     under_way, count = np.zeros(0, PLANNED), site.windows_in(workload.duration)
@@ -66,4 +66,4 @@ def observe(site: Site, workload: Workload, dice: Dice, tail: bool = False) -> I
             schedule.withheld,
         )
         meter.feed(packets)
-        yield Seen(summarise(meter.close(end), site.agent_of, len(site.agents), start, end), packets, transit, counts)
+        yield Seen(meter.features(start, end), packets, transit, counts)

@@ -1,33 +1,27 @@
 """Processes that run cells one after another, and so pay for their imports once.
 
-A crash fails only the cell that it befalls. A process ends when its input closes, and so with its parent.
+A crash fails only the cell that it befalls.
 """
 
 import os
-import pickle
-import queue
 import shutil
-import signal
-import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from notation import InputError, RunError
 from testbed.document import Document
 from testbed.folder import saving
-from testbed.isolation import isolated
-from testbed.processes import collect_seldom, python_environment
 from testbed.scenario import Engine
 from testbed.site import Site, open_site
 from testbed.view import View
+from testbed.worker import Worker, isolated
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,7 @@ class Cell:
 
     def run(self, view: View) -> str | None:
         """Returns why it failed, if it did."""
+        sys.argv[1:] = self.command
         try:
             with self.written.locating():
                 run_here(open_site(self.written), self.engine, self.folder, view)
@@ -74,8 +69,8 @@ class Pool:
     """Has a process for each thread that is in `run`."""
 
     def __init__(self) -> None:
-        self._idle: list[_Process] = []
-        self._busy: set[_Process] = set()
+        self._idle: list[Worker] = []
+        self._busy: set[Worker] = set()
         self._lock, self._closed = threading.Lock(), False
 
     def run(self, cell: Cell) -> str | None:
@@ -83,23 +78,28 @@ class Pool:
         with self._lock:
             if self._closed:
                 return "the sweep was stopped"
-            self._idle = [process for process in self._idle if process.child.poll() is None]
-            process = self._idle.pop() if self._idle else _Process()
-            self._busy.add(process)
-        failure = process.run(cell)
+            self._idle = [worker for worker in self._idle if worker.process.poll() is None]
+            worker = self._idle.pop() if self._idle else Worker()
+            self._busy.add(worker)
+        try:
+            failure = worker.call(cell.run, View())
+        except RunError as error:
+            failure = str(error)
+        except Exception as error:
+            failure = f"{type(error).__name__}: {error}"
         with self._lock:
-            self._busy.remove(process)
+            self._busy.remove(worker)
             if not failure and not self._closed:
-                self._idle.append(process)
+                self._idle.append(worker)
             else:
-                process.close()
+                worker.close()
         return failure
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for process in self._busy:
-                process.child.kill()
+            for worker in self._busy:
+                worker.process.kill()
             while self._idle:
                 self._idle.pop().close()
 
@@ -113,69 +113,3 @@ def run_together(cells: Sequence[Cell], jobs: int | None) -> Iterator[Ending]:
                 yield running[future], future.result()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
-
-
-@contextmanager
-def beside(task: Any) -> Iterator[None]:
-    """Meanwhile another process runs the task, which has a Cell's `command` and `run`. Its answer is not read."""
-    with closing(_Process()) as process:
-        assert process.child.stdin
-        _send(task, process.child.stdin)
-        yield
-
-
-class _Process:
-    def __init__(self) -> None:
-        self._printed = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self.child = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as pool; pool.serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._printed,
-            env=python_environment(),
-        )
-
-    def run(self, cell: Cell) -> str | None:
-        assert self.child.stdin and self.child.stdout
-        self._printed.truncate(0)
-        try:
-            _send(cell, self.child.stdin)
-            return pickle.load(self.child.stdout)
-        except (EOFError, OSError):
-            status = self.child.wait()
-        self._printed.seek(0)
-        last_words = self._printed.read().decode(errors="replace").strip().splitlines()[-1:]
-        return ": ".join([f"its process ended with status {status}", *last_words])
-
-    def close(self) -> None:
-        with suppress(OSError), self._printed, self.child:
-            self.child.kill()
-
-
-def serve() -> None:
-    """The process's side."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
-    collect_seldom()
-    with open(os.dup(1), "wb") as answers:
-        cells: queue.SimpleQueue[Cell] = queue.SimpleQueue()
-        threading.Thread(target=_listen, args=[os.dup(0), cells], daemon=True).start()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a user's class may read and print
-        os.dup2(2, 1)
-        while True:
-            cell = cells.get()
-            sys.argv[1:] = cell.command
-            _send(cell.run(View()), answers)
-
-
-def _listen(descriptor: int, cells: queue.SimpleQueue[Cell]) -> None:
-    try:
-        with open(descriptor, "rb") as orders:
-            while True:
-                cells.put(pickle.load(orders))
-    finally:
-        os._exit(1)
-
-
-def _send(value: object, pipe: IO[bytes]) -> None:
-    pickle.dump(value, pipe)
-    pipe.flush()

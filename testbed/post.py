@@ -13,8 +13,8 @@ from detector.gossip.exchange import START_S
 from detector.gossip.routes import Send
 from testbed.outcome import DATAGRAM, to_mask
 from testbed.peers import make_alerts, make_exchange
+from testbed.seeds import Dice
 from testbed.site import Site
-from testbed.workload import Dice
 from topology.transit import Courier
 
 _START, _WAKE = -1, -2

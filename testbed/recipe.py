@@ -16,10 +16,10 @@ from detector.settings import Choice
 from detector.trust import Trust
 from notation import RunError
 from testbed import cache
-from testbed.calibration import Calibration, calibrate, cost
+from testbed.calibration import calibrate, cost
 from testbed.copies import identity
 from testbed.lessons import Lessons
-from testbed.models import Model, use_one_thread
+from testbed.models import Calibration, Model, use_one_thread
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Recipe:
             source = [choice.entry.where, choice.options().model_dump(exclude={"vet"})]
         else:
             source = identity(choice)
-        peers = school.cliques.tolist(), school.placement[choice.label].tolist()
+        peers = school.cliques.tolist(), school.placed(choice.label).tolist()
         budget, trained = school.scenario.detectors.false_alerts, self.trained and self.trained[1]
         return cache.digest(self.train.key, source, peers, budget, trained)
 
@@ -51,7 +51,7 @@ class Recipe:
             return self._calibrate(self.trained[0] if self.trained else cache.remember(self.key, self._fit))
 
         live = self._vets, bool(site.deployment.lag), site.scenario.gossip.graph == "learned"
-        peers = site.circle.tolist(), site.placement[name].tolist()
+        peers = site.circle.tolist(), site.placed(name).tolist()
         return replace(cache.remember(cache.digest(self.key, self.calibration.key, live, peers), make), name=name)
 
     @property
@@ -60,7 +60,7 @@ class Recipe:
 
     def _fit(self) -> bytes:
         choice, train = self.choice, self.train
-        settings, placed = train.site.scenario.detectors, train.site.placement[choice.label]
+        settings, placed = train.site.scenario.detectors, train.site.placed(choice.label)
         detector: Detector
         if choice.entry:
             detector = pkgutil.resolve_name(choice.entry.where)(choice.options())
@@ -90,7 +90,7 @@ class Recipe:
     def _calibrate(self, stored: bytes) -> Model:
         lessons, site, name = self.calibration, self.calibration.site, self.choice.label
         model = Model(name, stored, self.key, 0, Calibration(0.0, "fixed"))
-        detector, placed = model.load(), site.placement[name]
+        detector, placed = model.load(), site.placed(name)
         model = replace(model, width=detector.deployed(site.deployment).width)
         if detector.threshold is not None:
             return replace(model, calibration=Calibration(detector.threshold, "fixed"))

@@ -90,7 +90,7 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
 
 def data_files(site: Site) -> list[dict[str, Any]]:
     """The replayed files, each as it is stored."""
-    replays, layout = site.scenario.replays.values(), site.playlist and site.playlist.format
+    replays, layout = site.scenario.replays.values(), site.source.format
     files = [(path, layout) for entry in replays for path in entry.file]
     files += [(entry.labels, "labels") for entry in replays if isinstance(entry.labels, Path)]
     return [{"name": p.name, "format": kind, "bytes": p.stat().st_size, "sha256": sha256(p)} for p, kind in files]
@@ -104,9 +104,7 @@ def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarra
             {**_cells(site, windows), "score": score, "alert": score > model.threshold}, nan_to_null=True
         )
         tables.append(
-            table.select(pl.lit(model.name).alias("detector"), pl.all()).filter(
-                site.placement[model.name].repeat(windows)
-            )
+            table.select(pl.lit(model.name).alias("detector"), pl.all()).filter(site.placed(model.name).repeat(windows))
         )
     return pl.concat(tables)
 

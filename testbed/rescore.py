@@ -9,7 +9,7 @@ import numpy as np
 
 from detector.settings import CATALOGUE
 from notation import InputError
-from testbed.decisions import score_recording
+from testbed.decisions import Decisions
 from testbed.detectors import measure_all
 from testbed.document import Document, Place
 from testbed.folder import claim, publishing, write_json
@@ -42,7 +42,11 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         )
         features, heard, decided, alone, truth = stored.grids(site.window)
         lies = prepare_lies(site, truth, view.progress)
-        scores, opinions = score_recording(site, models, features, heard, truth, lies, view.progress)
+        scores, opinions = {}, {}
+        for model in models:
+            decisions = Decisions(site, model, features, heard, truth, lies)
+            decisions.advance(0, heard.shape[1], view.progress)
+            scores[model.name], opinions[model.name] = decisions.scores, decisions.opinions()
         notes.append(
             f"New detectors were scored offline, on the windows and gossip of the {stored.metrics['engine']}d run."
         )

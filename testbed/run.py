@@ -9,15 +9,16 @@ from testbed.detectors import measure_all
 from testbed.federation import Federations
 from testbed.folder import publishing, write_json
 from testbed.latency import deliveries, measure_gossip
+from testbed.outcome import Outcome
 from testbed.recovery import measure_faults
 from testbed.report import add_report
 from testbed.scenario import Engine
-from testbed.simulate import simulate
+from testbed.simulate import Simulation
 from testbed.site import Site
 from testbed.training import prepare, prepare_lies
-from testbed.truth import find_truth
+from testbed.truth import Truth, find_truth
 from testbed.view import View
-from testbed.workload import plan_run
+from testbed.workload import Workload, plan_run
 
 
 def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
@@ -37,36 +38,25 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
 
         outcome = emulate(site, workload, models, truth, lies, view)
     else:
-        outcome = simulate(site, workload, models, truth, lies, view.progress)
+        outcome = Simulation(site, workload, models, truth, lies).finish(view.progress)
 
     view.progress("Scoring and saving", 0)
     outcome.invalid_reasons += federations.invalid_reasons
     truth = truth.until(outcome.decided.shape[1])
-    if site.playlist:
-        notes += site.playlist.notes
-        due = int(workload.flows["packets_out"].sum() + workload.flows["packets_back"].sum())
-        if unsent := due - outcome.packets["planned"] - outcome.packets.get("withheld", 0):
-            notes.append(f"{unsent:,} packets are not sent, as their flows outlast the run.")
-    if not site.foreseen.attacks and not site.playlist and not site.scenario.detectors.training.scenario:
-        notes.append("The scenario has no attack to learn from, so the detectors learnt from every built-in kind.")
-    if warm_up := site.scenario.warm_up:
-        notes.append(f"The detectors' figures leave out the first {warm_up:,g} s.")
-    if site.attacks and not truth.attacks:
-        notes.append("No attack reached a monitored host within the duration.")
     delivered = deliveries(site, outcome)
     metrics = {
         "scenario": site.scenario.name,
         "engine": engine,
         "valid": not outcome.invalid_reasons,
         "invalid_reasons": outcome.invalid_reasons,
-        "notes": notes,
+        "notes": notes + _notes(site, workload, outcome, truth),
         "packets": outcome.packets,
         "detectors": measure_all(site, models, outcome.scores, outcome.opinions, outcome.decided, outcome.alone, truth),
         "gossip": measure_gossip(site, outcome, delivered),
         "faults": measure_faults(site, outcome, delivered),
         "federation": federations.reports,
         "health": outcome.health,
-        "skipped": site.playlist.skipped if site.playlist else {},
+        "skipped": site.source.skipped,
     }
     with publishing(folder) as partial:
         copies.save(partial)
@@ -75,3 +65,17 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     add_report(folder)
     view.progress("Scoring and saving", 1)
     return metrics
+
+
+def _notes(site: Site, workload: Workload, outcome: Outcome, truth: Truth) -> list[str]:
+    notes, recorded = [*site.source.notes], site.source.finite
+    due = int(workload.flows["packets_out"].sum() + workload.flows["packets_back"].sum())
+    if recorded and (unsent := due - outcome.packets["planned"] - outcome.packets.get("withheld", 0)):
+        notes.append(f"{unsent:,} packets are not sent, as their flows outlast the run.")
+    if not site.foreseen.attacks and not recorded and not site.scenario.detectors.training.scenario:
+        notes.append("The scenario has no attack to learn from, so the detectors learnt from every built-in kind.")
+    if warm_up := site.scenario.warm_up:
+        notes.append(f"The detectors' figures leave out the first {warm_up:,g} s.")
+    if site.attacks and not truth.attacks:
+        notes.append("No attack reached a monitored host within the duration.")
+    return notes

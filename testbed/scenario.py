@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError, ValidationInfo, field_validator
 
-from detector.settings import CATALOGUE, Choice, Gossip
+from detector.settings import CATALOGUE, Choice, Gossip, is_federated
 from notation import InputError, Name, Seconds, Settings, suggest
 from testbed import document
 from testbed.document import Document, Key, Place
@@ -74,11 +74,6 @@ class Scenario(Settings):
     def replays(self) -> dict[str, Replay]:
         return {name: entry for name, entry in self.traffic.items() if isinstance(entry, Replay)}
 
-    def sure_to_be_cached(self) -> list[Choice]:
-        """Not a user's class or a federation, nor what a recording's labels may rule out."""
-        built_in = [(choice, choice.entry) for choice in self.detectors.run if choice.use != "federated"]
-        return [choice for choice, entry in built_in if entry and not (self.replays and entry.needs_labels)]
-
     def plain(self) -> dict[str, Any]:
         """With every default filled in, in a form that loads again."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -97,13 +92,13 @@ def open_scenario(path: Path, settings: Sequence[str] = (), data: Sequence[Path]
         if replays:
             return written.changed(f"traffic.{replays[0]}.file", files, place)
         run = validate(written).detectors.run
-        if not (federated := [number for number, choice in enumerate(run) if choice.use == "federated"]):
+        if not (federated := [number for number, choice in enumerate(run) if is_federated(choice.use)]):
             raise InputError(f"--data: {path} has no traffic of `kind: replay` to take it; start from replay.yaml")
         if not isinstance(listed := written.data["detectors"]["run"], list):
             written.data["detectors"]["run"] = [listed]
         for number in federated:
-            if written.data["detectors"]["run"][number] == "federated":
-                written.data["detectors"]["run"][number] = {"use": "federated"}
+            if isinstance(use := written.data["detectors"]["run"][number], str):
+                written.data["detectors"]["run"][number] = {"use": use}
             written = written.changed(f"detectors.run.{number}.data", files, place)
     return written
 
@@ -165,7 +160,7 @@ def with_paths(written: Document, change: Callable[[Key, str], str], root: Path 
             file, _, name = value.rpartition(":")
             return f"{change(key, file)}:{name}"
         elif re.fullmatch(r"detectors\.run(\.\d+)?\.data(\.\d+)?", dotted):
-            is_file = _entry(written, key)[0].get("use") == "federated"
+            is_file = is_federated(_entry(written, key)[0].get("use"))
         else:
             is_file = key == TRAINING_SCENARIO or bool(re.fullmatch(r"traffic\.[^.]+\.(file(\.\d+)?|labels)", dotted))
         return change(key, value) if is_file else value

@@ -15,8 +15,10 @@ from notation import SettingError, suggest
 from testbed import faults
 from testbed.circles import make_circles
 from testbed.document import Document
-from testbed.replay import Playlist, load_playlist
+from testbed.replay import load_trace
 from testbed.scenario import Scenario, validate
+from testbed.seeds import Purpose
+from testbed.source import Source
 from topology.plan import Plan, make_plan
 from traffic.kinds import KINDS, WEB_PORT
 from traffic.settings import Replay, Stream
@@ -56,7 +58,7 @@ class Site:
     duration: float
     benign: list[Route]
     attacks: list[Route]
-    playlist: Playlist | None
+    source: Source
     timeline: list[faults.Phase]
     agents: np.ndarray  # their nodes
     circle: np.ndarray  # by agent: its place in `circles`
@@ -144,6 +146,10 @@ class Site:
         scenario, timeline = scenario.model_copy(update=known | {"faults": []}), faults.timeline([], self.plan, 0)
         return replace(self, scenario=scenario, benign=benign, attacks=attacks, timeline=timeline)
 
+    def placed(self, detector: str) -> np.ndarray:
+        """By agent: it runs that detector. One that stands in for the scenario's own runs where the first does."""
+        return self.placement.get(detector, next(iter(self.placement.values())))
+
     def ports(self, route: Route, attack: bool = False) -> np.ndarray:
         """By target node: the destination port of the stream's flows; 0 where each flow draws its own.
 
@@ -210,7 +216,7 @@ class Site:
 
     def recorded(self) -> tuple[int, int]:
         """How many flows and packets the run replays."""
-        return self.playlist.count(self.playlist.test, self.duration) if self.playlist else (0, 0)
+        return self.source.count(Purpose.RUN, self.duration)
 
 
 def open_site(written: Document) -> Site:
@@ -221,33 +227,33 @@ def open_site(written: Document) -> Site:
 def make_site(scenario: Scenario) -> Site:
     if len(replays := scenario.replays) > 1:
         raise SettingError("traffic", "only one entry can be a replay; list all the files under its `file`")
+    source: Source
     if replays:
-        plan, playlist = load_playlist(scenario, *next(iter(replays.items())))
-        duration = min(scenario.duration or np.inf, playlist.end - playlist.test)
+        plan, source = load_trace(scenario, *next(iter(replays.items())))
     elif scenario.topology.source:
         raise SettingError("topology.from", "there is no recording; add `traffic: {recorded: {kind: replay}}`")
     elif scenario.duration is None:
         raise SettingError("duration", "it is missing; add one, as in `duration: 60s`")
     else:
-        plan, playlist, duration = make_plan(scenario.topology), None, scenario.duration
+        plan, source = make_plan(scenario.topology), Source()
+    duration = min(scenario.duration or np.inf, source.seconds(Purpose.RUN))
 
     streams = {name: entry for name, entry in scenario.traffic.items() if isinstance(entry, Stream)}
     benign = [_route(plan, f"traffic.{name}", stream) for name, stream in streams.items()]
     attacks = [_route(plan, f"attacks.{name}", stream) for name, stream in scenario.attacks.items()]
-    if not benign and not attacks and not playlist:
+    if not benign and not attacks and not replays:
         raise SettingError(
             "traffic", "there is none; add a stream, as in `web: {kind: http, from: A, to: B, rate: 9/s}`"
         )
     for name, stream in (scenario.detectors.training.attacks or {}).items():
         _route(plan, f"detectors.training.attacks.{name}", stream)
-    usual = playlist.monitored if playlist else []
-    usual = usual + [host for route in benign + attacks for host in plan.servers(route.targets)]
+    usual = source.monitored + [host for route in benign + attacks for host in plan.servers(route.targets)]
     placed = _place_detectors(scenario, plan, usual)
     circles = make_circles(plan, sorted(set().union(*placed.values())), scenario.gossip)
     agents, circle = np.concatenate(circles), np.repeat(np.arange(len(circles)), [*map(len, circles)])
     placement = {name: np.isin(agents, nodes) for name, nodes in placed.items()}
     timeline = faults.timeline(scenario.faults, plan, duration)
-    site = Site(scenario, plan, duration, benign, attacks, playlist, timeline, agents, circle, placement)
+    site = Site(scenario, plan, duration, benign, attacks, source, timeline, agents, circle, placement)
     _check(site)
     return site
 
@@ -291,7 +297,7 @@ def _check(site: Site) -> None:
         raise SettingError("duration", f"{site.duration:g}s does not hold one window of {site.window:g}s; lengthen it")
     if site.scenario.warm_up >= site.duration:
         raise SettingError("warm_up", f"it leaves nothing of the run's {site.duration:g}s; shorten it")
-    if not site.playlist and all(route.stream.unforeseen for route in site.benign + site.attacks):
+    if not site.source.finite and all(route.stream.unforeseen for route in site.benign + site.attacks):
         raise SettingError("traffic", "every stream is unforeseen, which leaves nothing to learn from; unmark one")
     for number, fault in enumerate(site.scenario.faults):
         if fault.poison and not np.isin(site.plan.resolve(fault.poison, ""), site.agents).any():

@@ -7,10 +7,10 @@ import numpy as np
 
 from notation import SettingError
 from testbed.scenario import Scenario, open_scenario, validate
+from testbed.seeds import Purpose
 from testbed.site import Route, Site, make_site
 from traffic.kinds import ATTACKS
 
-RUN, TRAIN, VALIDATE = range(3)  # purposes, which never share a random stream
 EPISODE_WINDOWS = 400
 TRAIN_WINDOWS, TRAIN_HOST_WINDOWS = 32_000, 400_000
 CALIBRATION_ALERTS = 26, 4  # budgeted alerts' worth of attack-free time: wanted, and the least on a large site
@@ -21,15 +21,15 @@ _QUIET_SHARE = 0.85  # of the validation data, with the time between those attac
 _MOST_FLOWS = 500_000  # in a validation episode, to bound the memory
 
 
-def episode_shape(site: Site, purpose: int) -> tuple[int, int]:
+def episode_shape(site: Site, purpose: Purpose) -> tuple[int, int]:
     """How many episodes, and how many windows in each."""
-    if playlist := site.playlist:
-        length = round((playlist.validation if purpose == TRAIN else playlist.test - playlist.validation) / site.window)
+    if site.source.finite:
+        length = round(site.source.seconds(purpose) / site.window)
         # Under generated attacks the same background can be learnt from more than once.
-        repeats = min(16, math.ceil(TRAIN_WINDOWS / length)) if site.attacks and purpose == TRAIN else 1
+        repeats = min(16, math.ceil(TRAIN_WINDOWS / length)) if site.attacks and purpose == Purpose.TRAIN else 1
         return repeats, length
     affordable = min(PACKETS / packets_per_window(site), 4 * TRAIN_HOST_WINDOWS / len(site.agents))
-    if purpose == TRAIN:
+    if purpose == Purpose.TRAIN:
         windows = min(TRAIN_WINDOWS, TRAIN_HOST_WINDOWS / len(site.agents), affordable)
     else:
         wanted, least = (_windows_worth(site, alerts) for alerts in CALIBRATION_ALERTS)
@@ -39,7 +39,7 @@ def episode_shape(site: Site, purpose: int) -> tuple[int, int]:
         problem = f"learning from even {length} windows of this site is over the limit of {MOST_PACKETS:,.0f} packets"
         raise SettingError("traffic", f"{problem}; lower the rates, or shorten `detectors.window`")
     count = math.ceil(windows / length)
-    if purpose == TRAIN or count == 1:
+    if purpose == Purpose.TRAIN or count == 1:
         return count, length
     # Validation episodes are long, so that long flows and slow swings are as in a run. Two keep two cores busy.
     flows = windows * site.window * sum(route.flows_per_s * route.duty(86400) for route in site.benign)
@@ -49,7 +49,7 @@ def episode_shape(site: Site, purpose: int) -> tuple[int, int]:
 
 def can_calibrate(site: Site) -> bool:
     """False if the budget allows so few alerts that simulating some of them would take too long."""
-    return bool(site.playlist) or _within_limits(site, _windows_worth(site, CALIBRATION_ALERTS[1]))
+    return site.source.finite or _within_limits(site, _windows_worth(site, CALIBRATION_ALERTS[1]))
 
 
 def _windows_worth(site: Site, alerts: int) -> float:
@@ -68,7 +68,7 @@ def packets_per_window(site: Site) -> float:
 
 def repertoire(site: Site) -> list[Route]:
     """The attacks to learn from. A scenario that has none is taught every kind, along its first stream."""
-    if site.attacks or site.playlist:
+    if site.attacks or site.source.finite:
         return site.attacks
     route = site.benign[0]
     plain = {
@@ -92,7 +92,7 @@ def _traffic(scenario: Scenario) -> tuple:
 def _one_copy(site: Site) -> Site:
     """Copies of a subnet that all get the same traffic teach no more than one does, at many times the cost."""
     scenario, subnets = site.scenario, site.scenario.topology.subnets
-    alike = not site.playlist and all(route.stream.rate_per_target for route in site.benign + site.attacks)
+    alike = not site.source.finite and all(route.stream.rate_per_target for route in site.benign + site.attacks)
     by_name = any(
         not c.entry or c.entry.knows_hosts or getattr(c.options(), "policy", "shared") != "shared"
         for c in scenario.detectors.run

@@ -80,7 +80,7 @@ def find_truth(site: Site, workload: Workload) -> Truth:
     """
     windows = site.windows_in(workload.duration)
     truth = Truth(site.window, np.zeros((len(site.agents), windows), np.int8), [])
-    if site.playlist and not site.playlist.labelled:
+    if not site.source.labelled:
         truth.label[:] = UNLABELLED
     kinds = sorted({attack.kind for attack in workload.attacks} | {route.stream.kind for route in site.attacks})
     codes = [min(1 + kinds.index(attack.kind), 127) for attack in workload.attacks]

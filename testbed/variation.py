@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from testbed.seeds import Dice, Purpose
 from testbed.site import Route, Site
-from testbed.syllabus import ATTACKED_SHARE, EPISODE_WINDOWS, TRAIN, can_calibrate, episode_shape, repertoire
-from testbed.workload import Burst, Dice, Workload, build
+from testbed.syllabus import ATTACKED_SHARE, EPISODE_WINDOWS, can_calibrate, episode_shape, repertoire
+from testbed.workload import Burst, Workload, build
 
 # Lengths are in windows. Attacks and the rests between them have a least length plus an exponential one, so that
 # how long either has lasted says nothing of when it will end.
@@ -21,21 +22,20 @@ _USUAL_RATE, _HIGH_RATE, _HIGH_RATE_SHARE = (0.5, 2.5), (2.5, 12), 0.08  # these
 _ONE_TARGET_SHARE, _SOME_TARGETS_SHARE, _OTHER_SHAPE_SHARE = 0.33, 0.08, 0.15
 
 
-def make_episode(site: Site, purpose: int, number: int) -> Workload:
+def make_episode(site: Site, purpose: Purpose, number: int) -> Workload:
     dice = Dice(purpose, site.scenario.detectors.training.seed, number)
     rng, (count, windows) = dice("variation"), episode_shape(site, purpose)
     duration = windows * site.window
-    stretch = duration if site.playlist else min(EPISODE_WINDOWS * site.window, duration)
+    stretch = duration if site.source.finite else min(EPISODE_WINDOWS * site.window, duration)
     bursts = [Burst(route, span, False) for route in site.benign for span in _spans(route, duration, stretch, rng)]
-    if purpose == TRAIN:
+    if purpose == Purpose.TRAIN:
         bursts += _surges(site, duration, rng) + _attacks(site, 0, duration, _TRAINING_REST, rng)
     elif can_calibrate(site):  # otherwise every window is needed for the threshold
         first_attacked = count * windows - max(ATTACKED_SHARE * count * windows, EPISODE_WINDOWS)
         bursts += _attacks(
             site, max(first_attacked - number * windows, 0) * site.window, duration, _VALIDATION_REST, rng
         )
-    recorded_from = site.playlist.validation if site.playlist and purpose != TRAIN else 0.0
-    return build(site, bursts, recorded_from, duration, dice)
+    return build(site, bursts, duration, dice)
 
 
 def _spans(route: Route, duration: float, stretch: float, rng: np.random.Generator) -> list[tuple[float, float]]:

@@ -1,12 +1,10 @@
 """What the terminal shows while work goes on: live on a terminal, plain lines in a pipe."""
 
-from __future__ import annotations
-
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 from rich.console import Console, Group, RenderableType
@@ -15,12 +13,16 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from testbed.models import Model
-    from testbed.site import Site
-
 console = Console(markup=False, highlight=False, emoji=False)  # users' names are never read as markup
 _HOSTS_SHOWN, _ALERTS_SHOWN, _LINE_EVERY_S = 10, 4, 10.0
+Progress = Callable[[str, float], None]  # a stage, and how much of it is done
+
+
+class RunOutline(NamedTuple):
+    hosts: list[str]
+    thresholds: dict[str, float]  # by detector
+    window: float
+    duration: float
 
 
 class View:
@@ -30,7 +32,7 @@ class View:
 
     def __init__(self) -> None:
         self._stage, self._fraction, self._since = "", 1.0, time.monotonic()
-        self._site: Site | None = None
+        self._run: RunOutline | None = None
         self._now, self._packets = 0.0, 0
 
     def progress(self, stage: str, fraction: float) -> None:
@@ -38,24 +40,22 @@ class View:
             self._since = time.monotonic()
         self._stage, self._fraction = stage, fraction
 
-    def begin(self, site: Site, models: Sequence[Model]) -> None:
-        self._names, self._thresholds = [m.name for m in models], np.array([m.threshold for m in models])
-        self._scores = np.full((len(site.agents), len(models)), np.nan)
-        self._site = site
+    def begin(self, run: RunOutline) -> None:
+        self._run, self._names, self._thresholds = run, [*run.thresholds], np.array([*run.thresholds.values()])
+        self._scores = np.full((len(run.hosts), len(self._names)), np.nan)
 
     def update(self, now: float, packets: int, decisions: np.ndarray) -> None:
-        assert self._site
+        assert self._run
         self._now, self._packets = now, packets
         started: dict[tuple[int, int], list[str]] = {}
         for row in decisions:
-            agent, ringing = row["agent"], self._scores[row["agent"]] > self._thresholds
-            for detector in np.flatnonzero((row["scores"] > self._thresholds) & ~ringing).tolist():
-                started.setdefault((row["window"], detector), []).append(self._site.names[agent])
-            self._scores[agent] = row["scores"]
+            for detector in np.flatnonzero(row["raised"]).tolist():
+                started.setdefault((row["window"], detector), []).append(self._run.hosts[row["agent"]])
+            self._scores[row["agent"]] = row["scores"]
         for (window, detector), hosts in sorted(started.items()):
             where = ", ".join(sorted(hosts)[:6]) + (f" and {len(hosts) - 6} more" if len(hosts) > 6 else "")
-            self._alert(f"{(window + 1) * self._site.window:6g} s  ALERT {self._names[detector]} on {where}")
-        self.progress("Running", now / self._site.duration)
+            self._alert(f"{(window + 1) * self._run.window:6g} s  ALERT {self._names[detector]} on {where}")
+        self.progress("Running", now / self._run.duration)
 
     def say(self, line: str) -> None:
         """A line that stays on the screen."""
@@ -64,8 +64,8 @@ class View:
         self.say(line)
 
     def _status(self) -> str:
-        if self._stage == "Running" and self._site:
-            return f"{self._now:.0f} s of {self._site.duration:g} s, {self._packets:,} packets"
+        if self._stage == "Running" and self._run:
+            return f"{self._now:.0f} s of {self._run.duration:g} s, {self._packets:,} packets"
         done = f"{self._fraction:.0%}, " if self._fraction else ""
         return f"{done}{time.monotonic() - self._since:.0f} s"
 
@@ -99,7 +99,7 @@ class Board(View):
         bar = Table.grid(padding=(0, 1))
         drawn = ProgressBar(1, self._fraction, width=24, pulse=not self._fraction)
         bar.add_row(Text(self._stage, "bold"), drawn, self._status())
-        if self._stage != "Running" or not self._site:
+        if self._stage != "Running" or not self._run:
             return bar
         table = Table("host", box=None, header_style="bold", pad_edge=False)
         for name in self._names:
@@ -112,7 +112,7 @@ class Board(View):
                 )
                 for score, over in zip(self._scores[agent], excess[agent], strict=True)
             ]
-            table.add_row(self._site.names[agent], *cells)
+            table.add_row(self._run.hosts[agent], *cells)
         table.add_row("threshold", *(f"{threshold:.1f} " for threshold in self._thresholds), style="dim")
         hidden = len(excess) - _HOSTS_SHOWN
         rest = [Text(f"and {hidden} hosts with lower scores", "dim")] if hidden > 0 else []

@@ -1,6 +1,5 @@
 """Everything that is sent in one run or training episode, and where each packet is seen."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
@@ -8,8 +7,8 @@ from itertools import groupby, pairwise
 import numpy as np
 from numba import njit
 
+from testbed.seeds import Dice, Purpose
 from testbed.site import Route, Site
-from testbed.syllabus import RUN
 from topology import lanes
 from topology.plan import Plan
 from topology.transit import JOURNEY, severed
@@ -20,19 +19,6 @@ from traffic.outages import OUTAGE, Outages
 from traffic.schedule import Schedule
 
 _ANSWER_S = 0.001  # a host takes this long to answer
-
-
-@dataclass(frozen=True)
-class Dice:
-    """Independent random streams by name, so that adding one stream leaves the others' flows as they were."""
-
-    purpose: int
-    seed: int
-    episode: int = 0
-
-    def __call__(self, name: str, repeat: int = 0) -> np.random.Generator:
-        key = (self.purpose, self.episode, zlib.crc32(name.encode()), repeat)
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
 
 @dataclass(frozen=True)
@@ -94,20 +80,20 @@ class Workload:
 
 
 def plan_run(site: Site) -> Workload:
-    dice = Dice(RUN, site.scenario.seed)
+    dice = Dice(Purpose.RUN, site.scenario.seed)
     bursts = [
         Burst(route, span, attack)
         for attack, routes in ((False, site.benign), (True, site.attacks))
         for route in routes
         for span in spans(route.stream, site.duration, dice(f"{route.name} starts"))
     ]
-    return build(site, bursts, site.playlist.test if site.playlist else 0, site.duration, dice)
+    return build(site, bursts, site.duration, dice)
 
 
-def build(site: Site, bursts: Sequence[Burst], recorded_from: float, duration: float, dice: Dice) -> Workload:
+def build(site: Site, bursts: Sequence[Burst], duration: float, dice: Dice) -> Workload:
     plan = site.plan
-    recorded, script = site.playlist.part(recorded_from, duration) if site.playlist else (np.zeros(0, FLOW), None)
-    attacks = [Attack(name, name, recorded=True) for name in site.playlist.categories] if site.playlist else []
+    recorded, script = site.source.part(dice.purpose, duration)
+    attacks = [Attack(name, name, recorded=True) for name in site.source.categories]
     parts, repeats = [recorded], dict.fromkeys((burst.route.name for burst in bursts), 0)
     for burst in bursts:
         route, stream = burst.route, burst.route.stream

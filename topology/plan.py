@@ -2,16 +2,18 @@
 
 Nodes are numbered: hosts, then balancers, then remotes. A remote is an address from a recording that has no
 namespace of its own; a carrier host sends and receives for it. Link i is host i's own, and link
-`hosts + s` is subnet s's uplink. Direction 2 * link points towards the router, 2 * link + 1 away from it.
+`hosts + s` is subnet s's uplink.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
+from typing import Any
 
 import numpy as np
 
 from notation import SettingError, suggest
+from topology.paths import directions, path_table
 from topology.settings import MAX_HOSTS, SUBNET_HOSTS, Link, Topology
 
 LIVE_PORT = 61000  # planned flows use source ports below this; gossip has it, and ordinary sockets the rest
@@ -73,6 +75,7 @@ class Plan:
     subnet: np.ndarray = field(init=False)  # by node: its owner's
     nat: np.ndarray = field(init=False)  # by node: the NAT that hides it, or -1
     links: np.ndarray = field(init=False)  # LINK
+    paths: np.ndarray = field(init=False)  # PATH, by node
 
     @property
     def hosts(self) -> int:
@@ -115,17 +118,19 @@ class Plan:
             raise SettingError(key, f'no link "{name}"; {suggest(name, ["default", *self.groups])}')
         return self.groups[name]
 
-    def path(self, sender: int, receiver: int) -> list[int]:
-        """The link directions between two hosts."""
-        up, down = (self.hosts + int(self.subnet[host]) for host in (sender, receiver))
-        return [2 * sender, *((2 * up, 2 * down + 1) if up != down else ()), 2 * receiver + 1]
+    def path(self, senders: Any, receivers: Any) -> np.ndarray:
+        """(STAGES, ...) link directions between nodes, or between arrays of them."""
+        return np.array(directions(self.paths[senders], self.paths[receivers]))
+
+    def along(self, by_link: np.ndarray, senders: Any, receivers: Any) -> np.ndarray:
+        """The sum of a value over the links between nodes."""
+        by_direction = np.append(by_link.repeat(2), 0)  # the last is for SKIPPED
+        own, up, down, other = (by_direction[d] for d in directions(self.paths[senders], self.paths[receivers]))
+        return own + other + (up + down)
 
     def trip(self, senders: np.ndarray, receivers: np.ndarray) -> np.ndarray:
         """The longest one-way time between nodes on idle links."""
-        slowest = self.links["delay"] + self.links["jitter"]
-        own, uplink = slowest[self.owner], slowest[self.hosts + self.subnet]
-        routed = self.subnet[senders] != self.subnet[receivers]
-        return own[senders] + own[receivers] + routed * (uplink[senders] + uplink[receivers])
+        return self.along(self.links["delay"] + self.links["jitter"], senders, receivers)
 
     def public(self, clients: np.ndarray, servers: np.ndarray) -> np.ndarray:
         """The source address that each server sees."""
@@ -200,6 +205,7 @@ def make_plan(
         owner += [plan.carriers[carrier]] * len(names)
     plan.address, plan.owner = np.array(address, np.uint32), np.array(owner, np.int32)
     plan.subnet = np.repeat(np.arange(len(plan.subnets)), [len(s.hosts) for s in plan.subnets])[plan.owner]
+    plan.paths = path_table(plan.owner, plan.subnet, plan.hosts)
     plan.nat = np.array([subnet.nat for subnet in plan.subnets])[plan.subnet]
     for name, placed in plan.balancers.items():
         if (plan.nat[placed.backends] >= 0).any():

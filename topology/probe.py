@@ -37,7 +37,7 @@ def receive_stamped(udp: socket.socket) -> tuple[bytes, tuple[str, int], int]:
 def probe(network: Network) -> dict[str, float]:
     """Echo every host off the router and reach a backend through each balancer, or raise RunError."""
     plan = network.plan
-    paths = plan.links[np.array([np.arange(plan.hosts), plan.hosts + plan.subnet[: plan.hosts]])]
+    paths = plan.links[np.array([plan.paths[link][: plan.hosts] // 2 for link in ("own", "uplink")])]
     expected = 2 * (paths["delay"] + _PROBE_BITS / paths["rate"]).sum(axis=0) * network.slowdown
     tolerance = (2 * paths["jitter"].sum(axis=0) + 0.001) * network.slowdown + 0.02 * expected
     # On a link that loses most of its packets, silence proves nothing.

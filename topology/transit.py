@@ -11,12 +11,14 @@ import numpy as np
 from numba import njit
 
 from notation import ETHERNET
+from topology.paths import SKIPPED, STAGES, directions
 from topology.plan import Conditions, Plan
 
 LOST, FULL = -1.0, -2.0
 CAUSES = ("link_down", "partition", "random_loss", "full_queue")  # of a packet's loss
 _DOWN, _PARTED, _RANDOM, _OVERFLOW = range(len(CAUSES))
 _GONE = 8  # plus the cause: the `hop` of a packet that was lost
+_directions = njit(inline="always")(directions)
 _START = operator.attrgetter("start")
 _BLOCK = 64  # rows that are sorted by insertion
 _Link = namedtuple("_Link", "delay jitter loss rate queue")  # far quicker than a NumPy record in plain Python
@@ -81,7 +83,7 @@ class Transit:
         for stop in [*changes, until]:
             now = current(self._timeline, self._now)
             left, more, drawn = _carry(
-                journeys, flying, stop, now.links, now.sides, self._plan.subnet, self._plan.nat,
+                journeys, flying, stop, now.links, now.sides, self._plan.paths, self._plan.nat,
                 self._watched, self._busy, self._counts, sightings[seen:], self._draws,
             )  # fmt: skip
             self._rng.random(out=self._draws[:drawn])
@@ -116,7 +118,9 @@ class Courier:
         if (sides := self._sides.get(start)) and _parted.py_func(*sides[sender], *sides[receiver]):
             return None
         if (path := self._paths.get((sender, receiver))) is None:
-            path = self._paths[sender, receiver] = self._plan.path(sender, receiver)
+            path = self._paths[sender, receiver] = [
+                d for d in self._plan.path(sender, receiver).tolist() if d != SKIPPED
+            ]
         links, draw = self._links[start], self._draw
         for direction in path:
             if self._overflow[direction] and draw() < self._overflow[direction]:
@@ -134,11 +138,10 @@ def current(timeline: Sequence[Conditions], now: float) -> Conditions:
 
 def severed(plan: Plan, now: Conditions, senders: np.ndarray, receivers: np.ndarray, balanced: np.ndarray) -> Any:
     """Whether nothing can pass between each pair of nodes. `balanced` marks the pairs with a balancer between them."""
-    one, other, down = plan.owner[senders], plan.owner[receivers], now.links["loss"] >= 1
-    up, over = plan.hosts + plan.subnet[one], plan.hosts + plan.subnet[other]
+    one, other = plan.owner[senders], plan.owner[receivers]
     parted = _parted.py_func(*now.sides[:, one], *now.sides[:, other])
     parted &= _filtered.py_func(balanced, plan.nat[one], plan.nat[other])
-    return down[one] | down[other] | (up != over) & (down[up] | down[over]) | parted
+    return parted | (plan.along(now.links["loss"] >= 1, senders, receivers) > 0)
 
 
 @njit(cache=True)
@@ -160,7 +163,7 @@ def _carry(
     until: float,
     links: np.ndarray,
     sides: np.ndarray,
-    subnet: np.ndarray,
+    paths: np.ndarray,
     nat: np.ndarray,
     watched: np.ndarray,
     busy: np.ndarray,
@@ -170,28 +173,28 @@ def _carry(
 ) -> tuple[int, int, int]:
     """Move the `flying` packets on. Returns how many are left, and the number of sightings.
 
-    Stages: 0 the sender's link, 1 its uplink, 2 the receiver's uplink, 3 its link, 4 arrived. Each direction of a
-    link belongs to one stage, so it meets its packets in order of time if the stages are taken one after another.
+    A packet past the last stage of its path has arrived. Each direction of a link belongs to one stage, so it meets
+    its packets in order of time if the stages are taken one after another.
     """
-    hosts, size, seen, drawn = sides.shape[1], len(flying), 0, 0
+    size, seen, drawn = len(flying), 0, 0
     spare = np.empty_like(sightings)
-    for stage in range(5):
+    for stage in range(STAGES + 1):
         _sort(flying[:size], spare)
         kept, earlier = 0, seen
         for packet in flying[:size]:
             now, row = packet.time, packet.row
             j = journeys[row]
             if j.hop == stage and now < until:
-                node = j.sender if stage == 0 else j.receiver if stage == 4 else j.balancer if stage == 2 else -1
+                node = j.sender if stage == 0 else j.receiver if stage == STAGES else j.balancer if stage == 2 else -1
                 if node >= 0:
                     sighting = sightings[np.uint32(seen)]
                     sighting.time, sighting.row, sighting.node = now, row, node
                     seen += watched[node]
-                if stage == 4:
+                if stage == STAGES:
                     continue
-                up, down = hosts + subnet[j.sender], hosts + subnet[j.receiver]
-                crossed = j.sender if stage == 0 else up if stage == 1 else down if stage == 2 else j.receiver
-                link, direction = links[np.uint32(crossed)], np.uint32(2 * crossed + stage // 2)
+                own, up, down, last = _directions(paths[j.sender], paths[j.receiver])
+                direction = np.uint32(own if stage == 0 else up if stage == 1 else down if stage == 2 else last)
+                link = links[direction >> 1]
                 luck, wobble = draws[np.uint32(drawn)], draws[np.uint32(drawn + (link.loss > 0))]
                 drawn += (link.loss > 0) + (link.jitter > 0)
                 now = cross(link, busy[direction], now, j.size + ETHERNET, luck, wobble)
@@ -207,7 +210,7 @@ def _carry(
                     j.hop = _GONE + cause
                     continue
                 busy[direction] = j.time = now
-                j.hop = 3 if stage == 0 and up == down else stage + 1
+                j.hop = STAGES - 1 if up == SKIPPED and stage == 0 else stage + 1
             packet = flying[np.uint32(kept)]
             packet.time, packet.row = now, row
             kept += 1

@@ -28,7 +28,7 @@ CHECKS = {
 def run_audit(written: Document, out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
     site = open_site(written).foreseen
     with claim(out, f"{site.scenario.name}-audit") as folder, written.locating():
-        if site.playlist:
+        if site.source.finite:
             raise SettingError("traffic", "an audit needs generated traffic; for a file, use `testbed inspect`")
         models, notes = prepare(site, view.progress)
         audit = Audit(site if site.attacks else replace(site, attacks=repertoire(site)), models)

@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 from detector.interface import Detector, Peers, score_episode
 from testbed import scoring
 from testbed.audit.traces import Audit, Finding, Taped
-from testbed.syllabus import RUN
-from testbed.workload import Attack, Burst, Dice, build, plan_run
+from testbed.seeds import Dice, Purpose
+from testbed.workload import Attack, Burst, build, plan_run
 
 CROWD, CROWD_S, MOST_CROWDS_ALERTED = 3, 45.0, 0.3
 
@@ -63,7 +63,7 @@ def twin(audit: Audit) -> list[Finding]:
     """Half the benign flows are labelled as attacks now and then, and nothing else changes: all are at chance."""
     spans = audit.attacked.truth.attacks
     benign = [Burst(route, (0.0, audit.attacked.workload.duration), False) for route in audit.steady]
-    plain = build(audit.site, benign, 0, audit.attacked.workload.duration, Dice(RUN, audit.site.scenario.seed, 1))
+    plain = build(audit.site, benign, audit.attacked.workload.duration, Dice(Purpose.RUN, audit.site.scenario.seed, 1))
     flows, rng = plain.flows.copy(), np.random.default_rng(audit.site.scenario.seed)
     for number, span in enumerate(spans, 1):
         during = (flows["start"] >= span.start) & (flows["start"] + flows["duration"] < span.end)
@@ -76,7 +76,7 @@ def twin(audit: Audit) -> list[Finding]:
         [span.start for span in spans], np.arange(trace.windows.shape[1]) * audit.site.window + audit.site.window
     )
     for model in audit.models:
-        scores, placed = audit.score(model, trace), audit.site.placement[model.name]
+        scores, placed = audit.score(model, trace), audit.site.placed(model.name)
         # Ranks are taken host by host, and the spread between twins gives the error.
         ranks, attacked = rankdata(scores[placed], axis=1) / scores.shape[1], trace.truth.label[placed] > 0
         ranks, attacked = ranks[attacked.any(axis=1)], attacked[attacked.any(axis=1)]
@@ -108,7 +108,7 @@ def shuffled_peers(audit: Audit) -> list[Finding]:
         episodes = [audit.episode(trace, group) for group in groups]
         return roc_auc_score(label.ravel() > 0, np.concatenate([*map(score_episode, detectors, episodes)]).ravel())
 
-    here = [model for model in audit.models if audit.site.placement[model.name][rows].all()]
+    here = [model for model in audit.models if audit.site.placed(model.name)[rows].all()]
     alone = max((auc((model.load() for _ in rows), list(rows[:, None])) for model in here), default=0.5)
     findings = []
     for model in [model for model in talkers if model in here]:

@@ -26,7 +26,7 @@ def measure(audit: Audit) -> dict[str, Revealed]:
     """For each detector that shares, in the largest circle that runs it."""
     reveals = {}
     for model in (model for model in audit.models if model.width):
-        placed = audit.site.placement[model.name]
+        placed = audit.site.placed(model.name)
         agents = max((np.array(circle)[placed[circle]] for circle in audit.site.circles), key=len)[:MOST_HOSTS]
         episode, taped = audit.episode(audit.attacked, agents), Taped(model.load())
         score_episode(taped, episode)  # a message may depend on what scoring left in the state

@@ -9,8 +9,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from testbed.audit.traces import Audit, Finding
 from testbed.lessons import Lessons
+from testbed.seeds import Purpose
 from testbed.site import Site
-from testbed.syllabus import TRAIN, VALIDATE, repertoire, training_site
+from testbed.syllabus import repertoire, training_site
 from testbed.variation import make_episode
 from testbed.workload import Workload, plan_run
 
@@ -22,10 +23,10 @@ def giveaways(audit: Audit) -> list[Finding]:
     """No header field that is not part of an attack's shape tells the label, in a run or in the variations that
     detectors learn from. Neither does the clock."""
     taught = training_site(audit.site)
-    variations = [make_episode(taught, TRAIN, number) for number in range(_VARIATIONS)]
+    variations = [make_episode(taught, Purpose.TRAIN, number) for number in range(_VARIATIONS)]
     findings = _header_fields("", [audit.attacked.workload], audit.site.window)
     findings += [*_header_fields(" in training", variations, audit.site.window), _ports(taught, variations)]
-    truths = Lessons(taught, TRAIN, lambda *_: None).truths
+    truths = Lessons(taught, Purpose.TRAIN, lambda *_: None).truths
     if len(truths) < 20:
         return [*findings, (True, f"the clock in training: not tested, with only {len(truths)} episodes")]
     attacked = np.array([(truth.label > 0).any(axis=0) for truth in truths])
@@ -97,8 +98,8 @@ def seeds(audit: Audit) -> list[Finding]:
     )
     drawn = {
         "the run": plan_run(same_seed),
-        "training": make_episode(training_site(audit.site), TRAIN, 0),
-        "calibration": make_episode(audit.site, VALIDATE, 0),
+        "training": make_episode(training_site(audit.site), Purpose.TRAIN, 0),
+        "calibration": make_episode(audit.site, Purpose.VALIDATE, 0),
     }
     names, findings = list(drawn), []
     for one, other in zip(names, names[1:] + names[:1], strict=True):

@@ -9,10 +9,11 @@ import numpy as np
 from detector.interface import Detector, Episode, Peers, score_episode
 from testbed.models import Model
 from testbed.observation import observe
+from testbed.seeds import Dice, Purpose
 from testbed.site import Route, Site
-from testbed.syllabus import RUN, packets_per_window
+from testbed.syllabus import packets_per_window
 from testbed.truth import Truth, find_truth
-from testbed.workload import Burst, Dice, Workload, build
+from testbed.workload import Burst, Workload, build
 
 PACKETS = 25e6  # the most that one control may take
 REPEATS = 30  # of attacks, twins and crowds
@@ -45,7 +46,10 @@ class Audit:
 
     def repeated(self, events: list[tuple[Route, bool]], name: str) -> Workload:
         """The events in turn, with rests between them that are at least as long as they are."""
-        dice, longest = Dice(RUN, self.site.scenario.seed), max(min(r.stream.length or 60, 300) for r, _ in events)
+        dice, longest = (
+            Dice(Purpose.RUN, self.site.scenario.seed),
+            max(min(r.stream.length or 60, 300) for r, _ in events),
+        )
         period = 2 * longest + 40 * self.site.window
         count = max(int(self.affordable(REPEATS * period) / period), 4)
         starts = (np.arange(count) + dice(name).uniform(0.3, 0.5, count)) * period
@@ -53,14 +57,14 @@ class Audit:
         for number, start in enumerate(starts.tolist()):
             route, attack = events[number % len(events)]
             bursts.append(Burst(route, (start, min(route.stream.length or 60, 300)), attack))
-        return build(self.site, bursts, 0, count * period, dice)
+        return build(self.site, bursts, count * period, dice)
 
     def trace(self, workload: Workload) -> Trace:
-        seen = observe(self.site, workload, Dice(RUN, self.site.scenario.seed))
+        seen = observe(self.site, workload, Dice(Purpose.RUN, self.site.scenario.seed))
         return Trace(workload, np.stack([window.windows for window in seen], axis=1), find_truth(self.site, workload))
 
     def score(self, model: Model, trace: Trace) -> np.ndarray:
-        placed, scores = self.site.placement[model.name], np.full(trace.windows.shape[:2], np.nan, np.float32)
+        placed, scores = self.site.placed(model.name), np.full(trace.windows.shape[:2], np.nan, np.float32)
         scores[placed] = score_episode(model.load(), self.episode(trace, placed))
         return scores
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from detector.federated.shards import split
 from detector.interface import Episode
-from detector.settings import Choice
+from detector.settings import Choice, is_federated
 from notation import RunError
 from testbed import cache
 from testbed.federation.engines import in_process, over_links
@@ -40,13 +40,13 @@ class Federations:
     def check(site: Site) -> None:
         """Refuse bad names before anything is trained."""
         for choice in site.scenario.detectors.run:
-            if choice.use == "federated":
+            if is_federated(choice.use):
                 find_parties(site, choice)
 
     def train(self, choice: Choice, lessons: Lessons) -> tuple[bytes, str] | None:
         """The stored detector and its hash; nothing if it learnt from flow records, which no host has."""
         parties = find_parties(lessons.site, choice)
-        options, placed = parties.options, lessons.site.placement[choice.label]
+        options, placed = parties.options, lessons.site.placed(choice.label)
         from detector.federated.detector import Federated
 
         def progress(fraction: float) -> None:
@@ -58,7 +58,7 @@ class Federations:
 
         def on_windows() -> Trained:
             # A recording repeats from episode to episode, and epsilon covers a window only if it is there once.
-            once = options.privacy and lessons.site.playlist
+            once = options.privacy and lessons.site.source.finite
             return _on_windows(parties, lessons.episodes(placed)[: 1 if once else None], run)
 
         if options.data:

@@ -30,7 +30,7 @@ class Parties:
 
 def find_parties(site: Site, choice: Choice) -> Parties:
     plan, options, settings = site.plan, choice.options(), site.scenario.detectors
-    key, clients = f"detectors.run.{settings.run.index(choice)}", site.agents[site.placement[choice.label]].tolist()
+    key, clients = f"detectors.run.{settings.run.index(choice)}", site.agents[site.placed(choice.label)].tolist()
     sides = set(plan.nat[clients].tolist())
     reachable = [host for host in range(plan.hosts) if plan.nat[host] < 0 or sides == {plan.nat[host]}]
     named = plan.resolve([options.server], f"{key}.server") if options.server else reachable

@@ -10,26 +10,24 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from detector.features import summarise
 from detector.gossip import wire
 from detector.gossip.exchange import START_S
 from detector.gossip.routes import SHARE, WANT, Send, places
-from detector.interface import Detector, Peers
+from detector.interface import Detector
 from notation import RunError
 from testbed.analyst import judged
 from testbed.live.job import Clock, Job
 from testbed.outcome import to_mask
 from testbed.peers import make_alerts, make_exchange, message_width
+from testbed.step import HostDetector, WindowMeter, step
 from topology.plan import LIVE_PORT, dotted
 from topology.probe import receive_stamped, stamped_socket
 from topology.relay import hurry
 from traffic.capture import Capture
 from traffic.flows import OTHER_HEADERS, PACKET, UDP
-from traffic.meter import Meter
 
 _SETTLE_S = 0.001  # real seconds for the kernel to finish storing a window's last packets
 _DRAIN_S = 1.0  # real seconds between reads of the capture ring
@@ -37,46 +35,6 @@ _DRAIN_S = 1.0  # real seconds between reads of the capture ring
 _GOSSIP, _ARITHMETIC, _WAITING = 5, 3, 1
 _NO_CAUSE = (-1, 0)
 _dotted = functools.cache(dotted)
-
-
-class Mind:
-    """One host's detectors: the 1 x 1 case of the array interface."""
-
-    def __init__(self, job: Job, detectors: Sequence[Detector], agent: int) -> None:
-        site = job.site
-        members = site.circles[site.circle[agent]]
-        self._parts, column = [], 0
-        for number, (model, detector) in enumerate(zip(job.models, detectors, strict=True)):
-            columns, column = slice(column, column + model.width), column + model.width
-            if site.placement[model.name][agent]:
-                among = np.flatnonzero(site.placement[model.name][members])
-                names, own = [site.names[members[p]] for p in among], np.flatnonzero(among == agent - members.start)
-                self._parts.append((number, detector, detector.start([site.names[agent]]), columns, among, names, own))
-        self.scores, self._width = np.full(len(detectors), np.nan, np.float32), column
-
-    def share(self, window: np.ndarray) -> np.ndarray:
-        message = np.zeros(self._width, np.float32)
-        for _, detector, state, columns, *_ in self._parts:
-            message[columns] = detector.share(window[None], state)[0, 0]
-        return message
-
-    def score(self, window: np.ndarray, messages: np.ndarray, heard: np.ndarray, sharing: bool) -> None:
-        """Fills in `scores` for the detectors that share, or for those that do not."""
-        for number, detector, state, columns, among, names, own in self._parts:
-            if bool(detector.width) == sharing:
-                peers = Peers(names, own, messages[among, None, columns], heard[None, None, among])
-                self.scores[number] = detector.score(window[None], peers, state)[0, 0]
-
-    @property
-    def graph_s(self) -> float:
-        return sum(detector.graph_s for _, detector, *_ in self._parts)
-
-    def advise(self, verdicts: np.ndarray) -> None:
-        for number, detector, state, *_ in self._parts:
-            detector.advise(verdicts[number, None], state)
-
-    def opinions(self, name: str) -> dict[int, dict[str, Any]]:
-        return {number: detector.opinions([name], state)[0] for number, detector, state, *_ in self._parts}
 
 
 class Agent:
@@ -87,79 +45,93 @@ class Agent:
         self._addresses = site.plan.address[site.agents]
         node, self._endpoints = int(site.agents[agent]), set(self._addresses.tolist())
         self._capture = Capture("eth0", int(site.plan.address[node]), node, job.ring_frames)
-        self._rows, self._meter = np.zeros(node + 1, np.int64), Meter()
+        self._meter = WindowMeter(np.zeros(node + 1, np.int64))
         self._unmetered, self._metered_until = np.zeros(0, PACKET), 0.0
         self._udp, self._wire = stamped_socket(LIVE_PORT), wire.Wire(key, agent, self._members, width)
         self._exchange, self._alerts = make_exchange(site, agent, width), make_alerts(site, agent)
         self._messages: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((len(self._members), width), np.float32))
         self._sent: list[tuple] = []
         self._received: list[tuple] = []
-        self._thresholds = np.array([model.threshold for model in job.models])
+        ends = np.cumsum([model.width for model in job.models]).tolist()
+        self._columns = [slice(end - model.width, end) for model, end in zip(job.models, ends, strict=True)]
         # A user's code may spin, and must not take the machine with it.
-        self._arithmetic = _ARITHMETIC * all(choice.entry for choice in site.scenario.detectors.run)
+        self._arithmetic = _ARITHMETIC if all(choice.entry for choice in site.scenario.detectors.run) else 0
+        self._waiting = min(self._arithmetic, _WAITING)
         self._verdicts = verdicts[:, agent]
         self._lies = pickle.loads(job.lies.read().data) if site.liars[agent] else None
         self._clock, self._began = Clock(0, 1.0), math.inf  # what comes before its first window is left out
         self._drain(0.0)
         rehearse(job, detectors, agent)  # pays for the first touch of each page before the clock starts
-        self._mind = Mind(job, detectors, agent)
+        self._detectors = _start_detectors(job, detectors, agent)
 
     def run(self, clock: Clock, first_window: int) -> None:
         self._clock, self._next_drain, self._opened = clock, 0.0, 0.0
-        site, ringing = self._site, np.zeros(len(self._thresholds), bool)
-        self._metered_until = self._began = first_window * site.window
-        turn = site.turns[site.circle[self._me]]
-        self._prioritise(min(self._arithmetic, _WAITING))
+        self._metered_until = self._began = first_window * self._site.window
+        self._prioritise(self._waiting)
         try:
-            for window in range(first_window, site.windows):
-                self._window_end = end = (window + 1) * site.window
-                self._serve(end + turn + _SETTLE_S / clock.slowdown)
-                self._prioritise(self._arithmetic)
-                began = time.thread_time()
-                self._drain(end)
-                features = summarise(self._meter.close(end), self._rows, 1, window * site.window, end)
-                self._window_end += site.window
-                seen = self._lies.told(features, (self._me, window)) if self._lies else features
-                self._messages[window][self._me - self._members.start] = self._mind.share(seen)
-                self._messages.pop(window - 1, None)
-                features_s = time.thread_time() - began
-
-                self._prioritise(_GOSSIP)
-                self._serve(end + turn + START_S)
-                self._opened, deadline = clock.now(), end + site.scenario.gossip.deadline
-                self._send(self._exchange.open(window, self._opened, deadline))
-                self._serve(deadline, lambda: self._exchange.complete)
-                self._prioritise(self._arithmetic)
-
-                began, heard = time.thread_time(), self._exchange.held[window]
-                among = np.array([heard >> place & 1 for place in range(len(self._members))], bool)
-                # Those that share nothing come after the gossip, which they would hold up, and are not charged for it.
-                waited = clock.now() - self._opened
-                self._mind.score(seen, self._messages[window], among, sharing=False)
-                alone = clock.now() - waited
-                self._mind.score(seen, self._messages[window], among, sharing=True)
-                scores = np.where(site.counted[self._me, window], self._mind.scores, np.nan)
-                decided, graph_s = clock.now(), self._mind.graph_s
-                costs = features_s, graph_s, time.thread_time() - began - graph_s
-                if ((scores > self._thresholds) & ~ringing).any():
-                    self._send(self._alerts.alert(window, decided))
-                self._prioritise(min(self._arithmetic, _WAITING))
-                ringing = scores > self._thresholds
-                self._job.logs.decisions.append(
-                    [(self._me, window, decided, alone, to_mask(heard), features[0], scores, *costs)]
-                )
-                if due := judged(site, window + 1):
-                    self._prioritise(0)  # training must not hold up the peers that have yet to decide
-                    self._mind.advise(self._verdicts[:, due])
-                    self._prioritise(min(self._arithmetic, _WAITING))
+            for window in range(first_window, self._site.windows):
+                self._decide(window)
+                self._learn(window)
             self._window_end = math.inf
             self._serve(self._job.end)
         finally:
             self._prioritise(0)
             self._drain(math.inf)
             report = {"drops": self._capture.drops(), "rejected": self._wire.rejected, "memory_mib": _memory_mib()}
-            name = site.names[self._me]
-            self._job.logs.note("agent", report | {"name": name, "opinions": self._mind.opinions(name)})
+            opinions = {number: detector.opinions() for number, detector in self._detectors.items()}
+            self._job.logs.note("agent", report | {"opinions": opinions})
+
+    def _decide(self, window: int) -> None:
+        """Wait for the window's end, take the step on it, and log what came of it."""
+        site, detectors, turn = self._site, [*self._detectors.values()], self._site.turns[self._site.circle[self._me]]
+        self._window_end = end = (window + 1) * site.window
+        self._serve(end + turn + _SETTLE_S / self._clock.slowdown)
+        self._prioritise(self._arithmetic)
+        began = time.thread_time()
+        self._drain(end)
+        features = self._meter.features(window * site.window, end)
+        self._window_end += site.window
+        cells, gossip = (np.array([self._me]), slice(window, window + 1)), functools.partial(self._gossip, window, turn)
+        decisions = step(site, detectors, cells, features[None], gossip, self._lies, self._clock.now)
+
+        row = np.zeros(1, self._job.logs.decisions.dtype)[0]
+        row["agent"], row["window"], row["features"], row["scores"] = self._me, window, features[0], np.nan
+        row["decided"], row["heard"] = self._clock.now(), to_mask(self._exchange.held[window])
+        row["features_s"], row["graph_s"] = self._cpu_before_gossip - began, sum(d.detector.graph_s for d in detectors)
+        row["policy_s"] = time.thread_time() - self._cpu_after_gossip - row["graph_s"]
+        row["alone"] = self._opened  # a detector that shares nothing is not charged for the wait for gossip
+        for number, detector, decision in zip(self._detectors, detectors, decisions, strict=True):
+            row["scores"][number], row["raised"][number] = decision.scores.item(), decision.raised.item()
+            if not detector.detector.width:
+                row["alone"] = max(row["alone"], decision.time - (self._closed - self._opened))
+        if row["raised"].any():
+            self._send(self._alerts.alert(window, float(row["decided"])))
+        self._prioritise(self._waiting)
+        self._job.logs.decisions.append(row)
+
+    def _gossip(self, window: int, turn: float, own: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+        """One message carries what all the detectors share. Returns when every peer's is in, or at the deadline."""
+        messages, end = self._messages[window], (window + 1) * self._site.window
+        self._messages.pop(window - 1, None)
+        for number, message in zip(self._detectors, own, strict=True):
+            messages[self._me - self._members.start, self._columns[number]] = message[0, 0]
+        self._cpu_before_gossip = time.thread_time()
+        self._prioritise(_GOSSIP)
+        self._serve(end + turn + START_S)
+        self._opened, deadline = self._clock.now(), end + self._site.scenario.gossip.deadline
+        self._send(self._exchange.open(window, self._opened, deadline))
+        self._serve(deadline, lambda: self._exchange.complete)
+        self._prioritise(self._arithmetic)
+        self._closed, self._cpu_after_gossip, held = self._clock.now(), time.thread_time(), self._exchange.held[window]
+        heard = np.array([[[held >> place & 1 for place in range(len(self._members))]]], bool)
+        return [messages[d.places, None, self._columns[number]] for number, d in self._detectors.items()], heard
+
+    def _learn(self, window: int) -> None:
+        if due := judged(self._site, window + 1):
+            self._prioritise(0)  # training must not hold up the peers that have yet to decide
+            for number, detector in self._detectors.items():
+                detector.advise(self._verdicts[number, None, due])
+            self._prioritise(self._waiting)
 
     def _prioritise(self, priority: int) -> None:
         if not priority or not hurry(priority):
@@ -233,21 +205,31 @@ class Agent:
         self._next_drain = clock.now() + _DRAIN_S / clock.slowdown
 
 
+def _start_detectors(job: Job, detectors: Sequence[Detector], agent: int) -> dict[int, HostDetector]:
+    """Those that run on this host, by their place among the models."""
+    return {
+        number: HostDetector(job.site, model, detector, np.array([agent]))
+        for number, (model, detector) in enumerate(zip(job.models, detectors, strict=True))
+        if job.site.placed(model.name)[agent]
+    }
+
+
 def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
     """One throw-away window, so that all code is loaded."""
-    meter, mind = Meter(), Mind(job, detectors, agent)
-    packet = np.zeros(1, PACKET)
+    site, own = job.site, [*_start_detectors(job, detectors, agent).values()]
+    meter, packet = WindowMeter(np.zeros(1, np.int64)), np.zeros(1, PACKET)
     packet["size"], packet["proto"] = OTHER_HEADERS, UDP
     meter.feed(packet)
-    features = summarise(meter.close(1.0), np.zeros(1, np.int64), 1, 0.0, 1.0)
-    count = len(job.site.circles[job.site.circle[agent]])
-    make_exchange(job.site, agent, 1).open(0, 0.0, 1.0)
+    make_exchange(site, agent, 1).open(0, 0.0, 1.0)
     ends = wire.Wire(b"", 0, [0], 1)
     ends.unpack(ends.pack(0, SHARE, 0, 1, bytes(4)))
+
+    def echo(messages: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+        copies = [message.repeat(len(d.places), axis=0) for message, d in zip(messages, own, strict=True)]
+        return copies, np.ones((1, 1, len(site.circles[site.circle[agent]])), bool)
+
     with contextlib.suppress(RunError):  # a user's detector need not cope with a window that its site never sees
-        messages = np.tile(mind.share(features), (count, 1))
-        for sharing in (False, True):
-            mind.score(features, messages, np.ones(count, bool), sharing)
+        step(site, own, (np.array([agent]), slice(1)), meter.features(0.0, 1.0)[None], echo)
 
 
 def _memory_mib() -> float:

@@ -19,19 +19,15 @@ from detector.federated.client import Client
 from detector.federated.model import initial_weights
 from detector.federated.transport import Server, take_part
 from testbed.federation.engines import Job, describe
-from testbed.live.supervisor import Processes, main
-from topology import seal
+from testbed.live.processes import Processes, Task, main
 from topology.network import Network
 from topology.plan import LIVE_PORT, dotted
-from topology.probe import probe
 
 
 def supervise(job: Job) -> None:
     parties, options, logs = job.parties, job.parties.options, job.logs
-    network, processes = Network(parties.plan, seed=parties.seed % 2**32), Processes(logs)
-    if network.relay:
-        processes.names[network.relay.pid] = "the link relay"
-    logs.note("links", {"shaping": network.shaping, "probe": probe(network)})
+    network = Network(parties.plan, seed=parties.seed % 2**32)
+    processes = Processes(network, logs)
     address = dotted(parties.plan.address[parties.server]), LIVE_PORT
     with network.inside(network.name(parties.server)):
         listener = socket.create_server(address, backlog=socket.SOMAXCONN)
@@ -42,27 +38,23 @@ def supervise(job: Job) -> None:
     gc.freeze()
     ready_in, ready_out = os.pipe()
 
-    def client(index: int, namespace: int) -> None:
-        seal.join(namespace)
+    def client(index: int) -> None:
         key, *shard = pickle.loads(job.parcels[index].read().data)
         own = Client(options, *shard, seed=parties.seed, index=index, faults=parties.faults[index])
         os.close(ready_out)
         take_part(address, key, own, len(start), options.deadline, lambda *done: logs.note("trained", [index, *done]))
 
-    def aggregator(namespace: int) -> None:
-        seal.join(namespace)
+    def aggregator() -> None:
         os.read(ready_in, 1)  # returns when every client has loaded its records, or died
         asyncio.run(_aggregate(job, Aggregator(options, start, job.records), listener))
 
     for index, node in enumerate(parties.clients):
-        namespace = network.namespace(network.name(node))
-        keep = [namespace, ready_out, job.parcels[index].descriptor]
-        processes.start(f"the client on {parties.plan.names[node]}", keep, partial(client, index, namespace))
+        keeps = [ready_out, job.parcels[index].descriptor]
+        processes.start(Task(f"the client on {parties.plan.names[node]}", partial(client, index), node, keeps))
     os.close(ready_out)
-    namespace = network.namespace(network.name(parties.server))
-    keep = [namespace, ready_in, listener.fileno(), job.keys.descriptor, job.weights.descriptor]
-    pid = processes.start("the aggregator", keep, partial(aggregator, namespace))
-    while pid in processes.names:  # it ends within a deadline for each round, and one for joining
+    keeps = [ready_in, listener.fileno(), job.keys.descriptor, job.weights.descriptor]
+    pid = processes.start(Task("the aggregator", aggregator, parties.server, keeps))
+    while pid in processes.running:  # it ends within a deadline for each round, and one for joining
         time.sleep(0.05)
         processes.reap()
     if network.relay and (tally := network.relay.tally[0])["late"] > 0.01 * tally["frames"]:

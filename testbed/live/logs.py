@@ -54,7 +54,7 @@ class Logs:
         self.decisions = Log(
             [
                 *[("agent", "i4"), ("window", "i4"), ("decided", "f8"), ("alone", "f8"), ("heard", _MASK)],
-                *[("features", "f4", len(FEATURES)), ("scores", "f4", (detectors,))],
+                *[("features", "f4", len(FEATURES)), ("scores", "f4", (detectors,)), ("raised", "?", (detectors,))],
                 *[("features_s", "f4"), ("graph_s", "f4"), ("policy_s", "f4")],
             ]
         )

@@ -8,200 +8,159 @@ import gc
 import math
 import mmap
 import os
-import random
 import secrets
 import select
-import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from detector.guard import CrashNote
-from notation import InputError, RunError
+from notation import RunError
+from testbed.faults import Phase
 from testbed.live.agent import Agent, rehearse
 from testbed.live.analyst import run_analyst
 from testbed.live.job import Clock, ClockWatch, Job
-from testbed.live.logs import Logs
+from testbed.live.processes import Processes, Stopped, Task, main
 from testbed.live.sender import run_sender
-from testbed.processes import take_payload
-from topology import seal
 from topology.network import Network
-from topology.probe import probe
 from traffic.capture import Capture
 
 _START_DELAY_S = 0.1
 _PATIENCE_S = 900  # for the next process to be ready; a software-emulated processor takes minutes
+_WRITE_OUT_S = 2  # for a process that is stopped at the end
 _NICE = -15
 
 
-class _Stopped(BaseException):
-    """Raised by SIGTERM, so that a process writes out what it has."""
+class _Barrier:
+    """Holds processes back until all are ready, and then gives them one clock."""
+
+    def __init__(self, slowdown: float) -> None:
+        (self._ready_in, self._ready_out), (self._go_in, self._go_out) = os.pipe(), os.pipe()
+        self._origin, self._slowdown = np.frombuffer(mmap.mmap(-1, 8), np.int64), slowdown
+        self.descriptors = [self._ready_out, self._go_in]  # that a process needs
+
+    def wait(self) -> Clock:
+        """In a process that is ready. One that is started during the run does not wait."""
+        if not self._origin[0]:
+            os.write(self._ready_out, b".")
+            os.close(self._ready_out)
+            os.read(self._go_in, 1)  # returns in every process at once, when the other end closes
+        if not self._origin[0]:  # the supervisor has died
+            raise Stopped
+        return Clock(int(self._origin[0]), self._slowdown)
+
+    def await_all(self, count: int) -> None:
+        os.close(self._ready_out)
+        waiting = select.poll()  # on a large network, the pipe's number is past what select can take
+        waiting.register(self._ready_in)
+        while count:
+            if not waiting.poll(1000 * _PATIENCE_S):
+                raise RunError(f"{count} processes were not ready after {_PATIENCE_S} s; is the machine overloaded?")
+            if not (ready := os.read(self._ready_in, count)):
+                raise RunError("a process died while starting; is the machine out of memory?")
+            count -= len(ready)
+
+    def go(self, delay: float) -> Clock:
+        self._origin[0] = time.time_ns() + int(delay * 1e9)
+        os.close(self._go_out)
+        return self.wait()
 
 
-@dataclass
-class Processes:
-    logs: Logs
-    names: dict[int, str] = field(default_factory=dict)  # of those that should be running, by pid
-    notes: dict[int, CrashNote] = field(default_factory=dict)  # by pid
+class Supervisor:
+    def __init__(self, job: Job) -> None:
+        self._job, self._site, slowdown = job, job.site, job.site.scenario.slowdown
+        _take_precedence()
+        self._network = Network(job.site.plan, job.site.timeline, slowdown, job.site.scenario.seed % 2**32)
+        self._processes, self._start = Processes(self._network, job.logs), _Barrier(slowdown)
+        self._network.arm(job.lanes)
+        self._agents: dict[int, int] = {}  # their pids
+        self._key = secrets.token_bytes(32)
+        shape = len(job.models), len(job.site.agents), job.site.windows if job.site.deployment.lag else 0
+        self._verdicts = np.ndarray(shape, np.int8, mmap.mmap(-1, math.prod(shape) + 1))
+        self._verdicts[:] = -1
 
-    def start(self, name: str, keep: list[int], work: Callable[[], None]) -> int:
-        """Fork. The child keeps only the logs and those descriptors."""
-        note = CrashNote()
-        if pid := os.fork():
-            self.names[pid], self.notes[pid] = name, note
-            return pid
-        status = 1
-        try:
-            signal.signal(signal.SIGTERM, _stop)
-            kept = sorted({0, 1, 2, *keep, *self.logs.descriptors})
-            # Some Pythons, such as conda's, close a range one number at a time: stop at the table's end.
-            end = int(Path("/proc/self/status").read_text().split("FDSize:")[1].split()[0])
-            for low, high in zip(kept, [*kept[1:], end], strict=True):
-                os.closerange(low + 1, high)
-            _reseed()
-            note.adopt()
-            work()
-            status = 0
-        except _Stopped:
-            status = 2
-        except (RunError, InputError, OSError) as error:
-            self.logs.note("error", f"{error} (in {name})")
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            sys.stdout.flush()
-            os._exit(status)
+    def run(self) -> None:
+        job, relay = self._job, self._network.relay
+        for task in self._services():
+            self._processes.start(task)
+        self._load_detectors()
+        self._match_agents(self._site.timeline[0])
+        self._start.await_all(len(self._processes.running))
+        self._network.apply(self._site.timeline[0])
+        if relay:
+            relay.tally[:] = 0
+        self._watch, self._clock = ClockWatch(), self._start.go(_START_DELAY_S + len(self._agents) / 2000)
+        job.logs.note("origin", self._clock.origin_ns)
+        for phase in self._site.timeline[1:]:
+            if phase.start >= job.end or not self._wait(phase.start):
+                break
+            self._network.apply(phase)
+            self._match_agents(phase)
+            times = {"planned_s": phase.start, "applied_s": self._clock.now()}
+            job.logs.note("phase", times | {"detectors_running": len(self._agents)})
+        self._finish()
+        if relay:
+            job.logs.note("relay", dict(zip(relay.tally.dtype.names or (), relay.tally[0].tolist(), strict=True)))
 
-    def stop(self, pids: list[int]) -> None:
-        for pid in pids:
-            if self.names.pop(pid, None):
-                os.kill(pid, signal.SIGTERM)
+    def _services(self) -> list[Task]:
+        """The processes that last as long as the run."""
+        job, start = self._job, self._start
+        wires = {host: self._network.wire_socket(host) for host in range(job.site.plan.hosts)}
+        keeps = [*start.descriptors, job.workload.descriptor, *(wire.fileno() for wire in wires.values())]
+        tasks = [Task("the sender", lambda: run_sender(job, wires, start.wait), keeps=keeps)]
+        if job.site.deployment.lag:
+            keeps = [*start.descriptors, job.truth.descriptor]
+            tasks.append(Task("the analyst", lambda: run_analyst(job, self._verdicts, start.wait), keeps=keeps))
+        return tasks
 
-    def reap(self) -> None:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            name, code = self.names.pop(ended[0], None), os.waitstatus_to_exitcode(ended[1])
-            note = self.notes.pop(ended[0], None)
-            if name and note and (culprit := note.explain(code)):
-                self.logs.note("error", f"{culprit} (in {name})")
-            elif name and code:
-                self.logs.note("lost", f"{name} ended with {'signal' if code < 0 else 'status'} {abs(code)}")
-
-
-def supervise(job: Job) -> None:
-    site, logs, processes = job.site, job.logs, Processes(job.logs)
-    slowdown = site.scenario.slowdown
-    _take_precedence()
-    network = Network(site.plan, site.timeline, slowdown, site.scenario.seed % 2**32)
-    if network.relay:
-        processes.names[network.relay.pid] = "the link relay"
-    logs.note("links", {"shaping": network.shaping, "probe": probe(network)})
-    network.arm(job.lanes)
-
-    (ready_in, ready_out), (go_in, go_out) = os.pipe(), os.pipe()
-    origin = np.frombuffer(mmap.mmap(-1, 8), np.int64)
-
-    def wait_for_start() -> Clock:
-        if not origin[0]:
-            os.write(ready_out, b".")
-            os.close(ready_out)
-            os.read(go_in, 1)  # returns in every process at once, when the other end closes
-        if not origin[0]:  # the supervisor has died
-            raise _Stopped
-        return Clock(int(origin[0]), slowdown)
-
-    wires = {host: network.wire_socket(host) for host in range(site.plan.hosts)}
-    keep = [ready_out, go_in, job.workload.descriptor, *(wire.fileno() for wire in wires.values())]
-    processes.start("the sender", keep, lambda: run_sender(job, wires, wait_for_start))
-
-    shape = len(job.models), len(site.agents), site.windows * bool(site.deployment.lag)
-    verdicts = np.ndarray(shape, np.int8, mmap.mmap(-1, math.prod(shape) + 1))
-    if site.deployment.lag:
-        verdicts[:] = -1
-        keep = [ready_out, go_in, job.truth.descriptor]
-        processes.start("the analyst", keep, lambda: run_analyst(job, verdicts, wait_for_start))
-
-    detectors, key = [model.deploy(site.deployment) for model in job.models], secrets.token_bytes(32)
-    if torch := sys.modules.get("torch"):
-        torch.backends.mkldnn.enabled = False  # setting up its LSTM costs more than one host's one window does
-    rehearse(job, detectors, 0)
-    Capture("lo", 0, 0, 1).read(0, slowdown)  # loads its compiled code once, for all agents to share
-    gc.freeze()
-
-    def start_agent(agent: int, first_window: int) -> int:
-        namespace = network.namespace(network.name(site.agents[agent]))
-
+    def _agent(self, agent: int, first_window: int) -> Task:
         def work() -> None:
-            seal.join(namespace)
-            Agent(job, detectors, agent, key, verdicts).run(wait_for_start(), first_window)
+            Agent(self._job, self._detectors, agent, self._key, self._verdicts).run(self._start.wait(), first_window)
 
-        keep = [namespace, ready_out, go_in, *[job.lies.descriptor] * bool(site.liars[agent])]
-        return processes.start(f"the detector on {site.names[agent]}", keep, work)
+        keeps = self._start.descriptors + ([self._job.lies.descriptor] if self._site.liars[agent] else [])
+        return Task(f"the detector on {self._site.names[agent]}", work, int(self._site.agents[agent]), keeps)
 
-    pids = {agent: start_agent(agent, 0) for agent in np.flatnonzero(~site.timeline[0].stopped[site.agents]).tolist()}
-    os.close(ready_out)
-    _await_ready(ready_in, len(processes.names) - bool(network.relay))
-    network.apply(site.timeline[0])
-    watch = ClockWatch()
-    origin[0] = time.time_ns() + int((_START_DELAY_S + len(pids) / 2000) * 1e9)
-    clock = Clock(int(origin[0]), slowdown)
-    if network.relay:
-        network.relay.tally[:] = 0
-    logs.note("origin", clock.origin_ns)
-    os.close(go_out)
+    def _load_detectors(self) -> None:
+        """Once, with their compiled code, so that all agents share the memory."""
+        self._detectors = [model.deploy(self._site.deployment) for model in self._job.models]
+        if torch := sys.modules.get("torch"):
+            torch.backends.mkldnn.enabled = False  # setting up its LSTM costs more than one host's one window does
+        rehearse(self._job, self._detectors, 0)
+        Capture("lo", 0, 0, 1).read(0, self._site.scenario.slowdown)
+        gc.freeze()
 
-    def wait(until: float, done: Callable[[], bool] = lambda: False) -> bool:
+    def _match_agents(self, phase: Phase) -> None:
+        """Stop and start agents, so that those run which should in this phase."""
+        stopped, first_window = phase.stopped[self._site.agents], math.ceil(phase.start / self._site.window - 1e-9)
+        for agent in np.flatnonzero(stopped).tolist():
+            if agent in self._agents:
+                self._processes.stop(self._agents.pop(agent))
+        for agent in np.flatnonzero(~stopped).tolist():
+            if agent not in self._agents:
+                self._agents[agent] = self._processes.start(self._agent(agent, first_window))
+
+    def _wait(self, until: float, done: Callable[[], bool] = lambda: False) -> bool:
         """False if the run is to end early."""
-        while not watch.step() and clock.now() < until and not done():
-            if select.select([sys.stdin], [], [], min(clock.seconds_until(until), 0.1))[0]:
+        while not self._watch.step() and self._clock.now() < until and not done():
+            if select.select([sys.stdin], [], [], min(self._clock.seconds_until(until), 0.1))[0]:
                 return False
-            processes.reap()
-        return not watch.step()
+            self._processes.reap()
+        return not self._watch.step()
 
-    def finished() -> bool:
-        return set(processes.names) <= {network.relay and network.relay.pid}
-
-    for phase in [phase for phase in site.timeline[1:] if phase.start < job.end]:
-        if not wait(phase.start):
-            break
-        network.apply(phase)
-        stopped = phase.stopped[site.agents]
-        processes.stop([pids.pop(agent) for agent in [*pids] if stopped[agent]])
-        first_window = math.ceil(phase.start / site.window - 1e-9)
-        pids |= {a: start_agent(a, first_window) for a in np.flatnonzero(~stopped).tolist() if a not in pids}
-        logs.note("phase", {"planned_s": phase.start, "applied_s": clock.now(), "detectors_running": len(pids)})
-    if wait(job.end) and wait(job.end + (10 + len(pids) / 10) / slowdown, finished) and not finished():
-        logs.note("lost", f"{next(reversed(processes.names.values()))} did not finish")
-    if step := watch.step():
-        logs.note("clock_step", {"seconds": step, "noticed_s": clock.now() - step / slowdown})
-    for pid in set(processes.names) - {network.relay and network.relay.pid}:
-        os.kill(pid, signal.SIGTERM)
-    for _ in range(200):
-        if finished():
-            break
-        time.sleep(0.01)
-        for pid in [pid for pid in processes.names if os.waitpid(pid, os.WNOHANG)[0]]:
-            del processes.names[pid]
-    if network.relay:
-        tally = network.relay.tally
-        logs.note("relay", dict(zip(tally.dtype.names or (), tally[0].tolist(), strict=True)))
-
-
-def _await_ready(pipe: int, count: int) -> None:
-    """Each process writes one byte, and closes its end."""
-    waiting = select.poll()  # on a large network, the pipe's number is past what select can take
-    waiting.register(pipe)
-    while count:
-        if not waiting.poll(1000 * _PATIENCE_S):
-            raise RunError(f"{count} processes were not ready after {_PATIENCE_S} s; is the machine overloaded?")
-        if not (ready := os.read(pipe, count)):
-            raise RunError("a process died while starting; is the machine out of memory?")
-        count -= len(ready)
+    def _finish(self) -> None:
+        job, running = self._job, self._processes.running
+        patience = (10 + len(self._agents) / 10) / self._clock.slowdown
+        if self._wait(job.end) and self._wait(job.end + patience, lambda: not running) and running:
+            job.logs.note("lost", f"{next(reversed(running.values()))[0]} did not finish")
+        if step := self._watch.step():
+            job.logs.note("clock_step", {"seconds": step, "noticed_s": self._clock.now() - step / self._clock.slowdown})
+        left, give_up = [*running], time.monotonic() + _WRITE_OUT_S
+        for pid in left:
+            self._processes.stop(pid)
+        while (left := [pid for pid in left if not os.waitpid(pid, os.WNOHANG)[0]]) and time.monotonic() < give_up:
+            time.sleep(0.01)
 
 
 def _take_precedence() -> None:
@@ -211,30 +170,5 @@ def _take_precedence() -> None:
         Path("/proc/self/autogroup").write_text(str(_NICE))  # the share of this session, which is the seal's own
 
 
-def _stop(*_: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise _Stopped
-
-
-def _reseed() -> None:
-    """Forked children would otherwise all draw the same numbers."""
-    random.seed()
-    np.random.seed()
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
-
-
-def main(work: Callable[[Any], None]) -> None:
-    """Do that with the seal's payload, whose `logs` take any error."""
-    job = take_payload()
-    try:
-        seal.enter()
-        work(job)
-    except (RunError, InputError, OSError) as error:
-        job.logs.note("error", str(error))
-        os._exit(1)
-    os._exit(0)  # no need to unwind: the kernel is quicker at it
-
-
 if __name__ == "__main__":
-    main(supervise)
+    main(lambda job: Supervisor(job).run())

@@ -5,8 +5,9 @@ import numpy as np
 from notation import SettingError
 from testbed.replay.cut import Cut, fit_ports
 from testbed.replay.hosts import build_network, stand_ins
-from testbed.replay.playlist import Playlist
+from testbed.replay.trace import Trace
 from testbed.scenario import Scenario
+from testbed.seeds import Purpose
 from topology.plan import Plan, make_plan
 from traffic.flows import (
     BENIGN,
@@ -16,11 +17,11 @@ from traffic.readers import read
 from traffic.settings import Replay
 
 FEWEST_WINDOWS = 40
-MAX_STUDIED_PACKETS, MAX_STUDIED_HOST_WINDOWS = 2_000_000_000, 30_000_000  # in the part for learning
+MAX_LEARNT_PACKETS, MAX_LEARNT_HOST_WINDOWS = 2_000_000_000, 30_000_000  # in the part for learning
 _TOO_SHORT = "the recording is too short to learn from"
 
 
-def load_playlist(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, Playlist]:
+def load_trace(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, Trace]:
     key = f"traffic.{name}"
     if not replay.file:
         raise SettingError(key, "no recording is given; add --data FILE, or `file:` here")
@@ -52,19 +53,18 @@ def load_playlist(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, 
     fit_ports(cut.flows)
     cut.fit_sizes(key)
     cut.set_clock(replay)
-    cuts = _divide(scenario, replay, key, cut)
-    playlist = Playlist(
-        cut.flows, cut.script, recording.categories, *cuts, monitored, cut.skipped, cut.notes, recording.format
-    )
-    if not playlist.labelled:
+    trace = Trace(cut.flows, cut.script, *_divide(scenario, replay, key, cut))
+    trace.format, trace.categories, trace.monitored = recording.format, recording.categories, monitored
+    trace.skipped, trace.notes = cut.skipped, cut.notes
+    if not trace.labelled:
         cut.notes.append("No flow is labelled benign, so an alert outside a known attack is neither true nor false.")
     elif (cut.flows["attack"] > BENIGN).all():
         cut.notes.append("Every recorded flow is an attack, so the figures say nothing of benign traffic.")
     else:
         unknown = (cut.flows["attack"] == UNLABELLED).sum()
         cut.note(unknown, "{} flows have no label; a window that holds one and no known attack is not scored.")
-    _check_study(playlist, scenario.detectors.window, key)
-    return plan, playlist
+    _check_size(trace, scenario.detectors.window, key)
+    return plan, trace
 
 
 def _divide(scenario: Scenario, replay: Replay, key: str, cut: Cut) -> tuple[float, float, float]:
@@ -83,10 +83,11 @@ def _divide(scenario: Scenario, replay: Replay, key: str, cut: Cut) -> tuple[flo
     return round(test * 0.75) * window, test * window, windows * window
 
 
-def _check_study(playlist: Playlist, window: float, key: str) -> None:
+def _check_size(trace: Trace, window: float, key: str) -> None:
+    seconds = trace.seconds(Purpose.TRAIN) + trace.seconds(Purpose.VALIDATE)
     for what, count, limit in (
-        ("packets", playlist.count(0, playlist.test)[1], MAX_STUDIED_PACKETS),
-        ("host-windows", playlist.test / window * len(playlist.monitored), MAX_STUDIED_HOST_WINDOWS),
+        ("packets", trace.count(Purpose.TRAIN, seconds)[1], MAX_LEARNT_PACKETS),
+        ("host-windows", seconds / window * len(trace.monitored), MAX_LEARNT_HOST_WINDOWS),
     ):
         if count > limit:
             problem = f"{count:,.0f} {what} to learn from is over the limit of {limit:,}"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from notation import SettingError
-from testbed.replay.playlist import during, follow
+from testbed.replay.trace import during, follow
 from topology.plan import LIVE_PORT
 from traffic.flows import (
     FIN,

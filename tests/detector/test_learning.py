@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from torch.nn.utils import parameters_to_vector
 from torch_geometric.nn import GATConv
 
+from detector.deployable import DeployableLearner
 from detector.graph import Gat, embed_views, infomax_loss
 from detector.interface import Course, Deployment, Episode, score_circle, score_episode
 from detector.learner import Learner
@@ -98,10 +99,10 @@ def test_a_hosts_embedding_is_the_central_one_of_the_peers_it_heard(hosts, cover
 def test_infomax_falls_well_below_chance_on_one_subnet(make_site):
     from detector.scaling import Scaler
     from testbed.lessons import Lessons
-    from testbed.syllabus import TRAIN
+    from testbed.seeds import Purpose
 
     site = make_site()
-    episodes = Lessons(site, TRAIN, lambda *_: None).episodes(site.circle == 0)[:8]
+    episodes = Lessons(site, Purpose.TRAIN, lambda *_: None).episodes(site.circle == 0)[:8]
     windows = Scaler(episodes)(np.concatenate([episode.windows for episode in episodes], axis=1))
     graphs, network = torch.from_numpy(windows).transpose(0, 1), Network(LearnerOptions())
     optimiser, clique = torch.optim.Adam(network.parameters(), 0.01), torch.ones(1, 6, 6, dtype=torch.bool)
@@ -144,7 +145,7 @@ def test_hosts_act_on_the_policy_that_is_theirs(policy, count):
 
 def test_encoders_that_go_on_learning_are_kept_together_by_averaging(monkeypatch):
     lessons, unseen = course()
-    learner = Learner(LearnerOptions(online=True, updates=30))
+    learner = DeployableLearner(LearnerOptions(online=True, updates=30))
     learner.fit(lessons)
 
     def moved_and_apart():

@@ -3,7 +3,7 @@
 import pytest
 
 from testbed import Results
-from testbed.syllabus import TRAIN
+from testbed.seeds import Purpose
 from testbed.truth import find_truth
 from testbed.variation import make_episode
 from testbed.workload import plan_run
@@ -39,7 +39,7 @@ def test_an_attack_goes_to_the_port_of_its_targets_service(make_site, settings, 
 @pytest.mark.parametrize("kind", ["syn_flood", "udp_flood"])
 def test_variations_that_aim_at_backends_keep_the_balancers_port(make_site, kind):
     site = make_site("topology.balancers.store.port=443", f"attacks.flood={{kind: {kind}, rate: 2/s}}")
-    flows = make_episode(site, TRAIN, 0).flows
+    flows = make_episode(site, Purpose.TRAIN, 0).flows
     attacks = flows[flows["attack"] > 0]
     assert (attacks["target"] == attacks["server"]).any() and set(attacks["dport"]) == {443}
 

@@ -11,10 +11,9 @@ from detector.window import FEATURES
 from testbed import variation, workload
 from testbed.audit import CHECKS, inversion
 from testbed.audit.traces import Audit
-from testbed.calibration import Calibration
 from testbed.lessons import Lessons
-from testbed.models import Model
-from testbed.syllabus import TRAIN
+from testbed.models import Calibration, Model
+from testbed.seeds import Purpose
 from testbed.training import prepare
 
 SETTINGS = (
@@ -107,7 +106,7 @@ def test_variations_that_move_an_attack_to_another_port_fail(sound, monkeypatch)
 
 
 def test_training_attacks_that_always_come_at_one_time_fail(sound, monkeypatch):
-    truths = Lessons(sound.site, TRAIN, lambda *_: None).truths
+    truths = Lessons(sound.site, Purpose.TRAIN, lambda *_: None).truths
     monkeypatch.setattr(Lessons, "truths", truths[:1] * len(truths))
     assert giveaways(sound) == ["the clock in training"]
 

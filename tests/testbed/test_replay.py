@@ -106,7 +106,7 @@ def test_flow_seen_only_from_its_server_keeps_its_packets_and_bytes(log, state):
 def test_sizes_that_no_packet_can_have_are_changed_and_counted(log):
     site = site_of(log([*steady(), {"start": 130, "bytes_out": 5}, {"start": 131, "bytes_back": 10**6}]))
     assert sent(site)["size"].sum() == 30 * 2500 + (5 * 40 + 2000) + (500 + 4 * 1500)
-    assert [note[:18] for note in site.playlist.notes] == ["1 flows have fewer", "1 flows have more "]
+    assert [note[:18] for note in site.source.notes] == ["1 flows have fewer", "1 flows have more "]
 
 
 def test_packets_due_after_the_end_are_counted(log):
@@ -139,22 +139,22 @@ def test_capture_packets_are_made_to_fit_the_links(capture):
     assert packets["size"].tolist() == [1500, 1500, 1120, 28, 56, 58]
     assert packets["seq"][:3].tolist() == [2**32 - 1000, 460, 1920]
     assert (packets["flags"][:3] & FIN).tolist() == [0, 0, FIN]
-    assert sum(note.startswith("1 packets are") for note in site.playlist.notes) == 2
+    assert sum(note.startswith("1 packets are") for note in site.source.notes) == 2
 
 
 def test_speed_range_and_gaps_shape_the_clock(log):
     path = log([*steady(400), *({"start": 10_000 + n} for n in range(400))])
-    playlist = site_of(path, speed=2, begin="100s", end="10100s", longest_gap="10s").playlist
-    assert playlist.skipped == {"outside the time range": 100 + 300}
-    assert np.diff(playlist.flows["start"]).tolist() == [0.5] * 299 + [10] + [0.5] * 99
-    assert set(playlist.flows["duration"]) == {0.25}
+    trace = site_of(path, speed=2, begin="100s", end="10100s", longest_gap="10s").source
+    assert trace.skipped == {"outside the time range": 100 + 300}
+    assert np.diff(trace.flows["start"]).tolist() == [0.5] * 299 + [10] + [0.5] * 99
+    assert set(trace.flows["duration"]) == {0.25}
 
 
 def test_a_gap_in_a_capture_is_idle_only_if_no_packet_is_in_it(capture):
     talk = [(n, IP(src=A, dst=B) / UDP()) for n in range(0, 300, 10)]
-    playlist = site_of(capture([*talk, (1000, IP(src=A, dst=B) / UDP(dport=9))]), speed=2, begin="20s").playlist
-    assert np.diff(playlist.script["time"]).tolist() == [5] * 27 + [60]
-    assert playlist.flows[["start", "duration"]].tolist() == [(0, 135), (195, 0)]
+    trace = site_of(capture([*talk, (1000, IP(src=A, dst=B) / UDP(dport=9))]), speed=2, begin="20s").source
+    assert np.diff(trace.script["time"]).tolist() == [5] * 27 + [60]
+    assert trace.flows[["start", "duration"]].tolist() == [(0, 135), (195, 0)]
 
 
 @pytest.mark.parametrize(
@@ -235,15 +235,15 @@ def test_score_repeats_a_replay_and_refuses_changed_data(log, tmp_path):
 
 
 def test_no_flow_of_a_public_log_vanishes(shared_data):
-    playlist = site_of(shared_data / "flows" / "iot23-34-1.conn.log.labeled").playlist
-    assert (len(playlist.flows), (playlist.flows["attack"] > 0).sum()) == (23_145, 21_222)
-    assert (playlist.flows["packets_out"] + playlist.flows["packets_back"]).min() == 1
+    trace = site_of(shared_data / "flows" / "iot23-34-1.conn.log.labeled").source
+    assert (len(trace.flows), (trace.flows["attack"] > 0).sum()) == (23_145, 21_222)
+    assert (trace.flows["packets_out"] + trace.flows["packets_back"]).min() == 1
 
 
 def test_flows_of_a_log_that_counts_minutes_do_not_pile_up_on_the_minute(log):
-    playlist = open_site(document(log([{"start": 60 * (n // 100), "sport": 2000 + n} for n in range(400)]))).playlist
-    assert np.bincount((playlist.flows["start"] // 3).astype(int)).max() < 20
-    assert "whole minutes" in " ".join(playlist.notes)
+    trace = open_site(document(log([{"start": 60 * (n // 100), "sport": 2000 + n} for n in range(400)]))).source
+    assert np.bincount((trace.flows["start"] // 3).astype(int)).max() < 20
+    assert "whole minutes" in " ".join(trace.notes)
 
 
 def test_seeds_of_one_recording_are_not_taken_for_new_evidence(log):

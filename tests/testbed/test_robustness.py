@@ -10,7 +10,7 @@ from detector.interface import ROUND
 from notation import InputError
 from testbed.analyst import Analyst, judged
 from testbed.lessons import Lessons
-from testbed.syllabus import TRAIN, VALIDATE
+from testbed.seeds import Purpose
 from testbed.training import prepare_lies
 from testbed.truth import find_truth
 from testbed.workload import plan_run
@@ -73,7 +73,7 @@ def test_training_knows_nothing_of_faults_or_unforeseen_streams(make_site):
     plain, changed = make_site(), make_site(app, "faults=[{at: 2s, join: web6}]")
     assert len(plan_run(changed).flows) > len(plan_run(plain).flows)
     assert [route.name for route in changed.foreseen.benign] == [route.name for route in plain.benign]
-    for purpose in (TRAIN, VALIDATE):
+    for purpose in (Purpose.TRAIN, Purpose.VALIDATE):
         assert Lessons(changed.foreseen, purpose, print).key == Lessons(plain.foreseen, purpose, print).key
 
 

@@ -10,11 +10,11 @@ from detector.window import FEATURES
 from testbed.latency import deliveries, measure_gossip
 from testbed.lessons import Lessons
 from testbed.observation import observe
-from testbed.simulate import simulate
-from testbed.syllabus import TRAIN, VALIDATE
+from testbed.seeds import Dice, Purpose
+from testbed.simulate import Simulation
 from testbed.training import prepare
 from testbed.truth import find_truth
-from testbed.workload import Dice, plan_run
+from testbed.workload import plan_run
 
 WIDE = {"topology__subnets__shop__hosts__web": 25, "detectors__hosts": "web", "duration": "60s"}
 
@@ -46,7 +46,7 @@ def test_it_needs_no_root_and_loads_nothing_for_emulation_or_learning(testbed, s
 
 def test_the_runs_own_seed_length_and_faults_do_not_reach_training(make_site):
     def key(*settings):
-        return Lessons(make_site(*settings), TRAIN, lambda *_: None).key
+        return Lessons(make_site(*settings), Purpose.TRAIN, lambda *_: None).key
 
     assert key() == key("seed=7", "duration=1h", "slowdown=3", "faults=[{at: 1s, stop_host: web1}]")
     assert (
@@ -58,7 +58,7 @@ def test_the_order_of_attacks_is_part_of_what_is_cached(make_site):
     scan = "attacks.scan={kind: port_scan, from: bot, to: store, rate: 1/s}"
     flood = "attacks.flood={kind: syn_flood, from: bot, to: store, rate: 1/s}"
     sites = (make_site("attacks=null", *both) for both in ((scan, flood), (flood, scan), (scan, flood)))
-    one, other, again = (Lessons(site, TRAIN, print).key for site in sites)
+    one, other, again = (Lessons(site, Purpose.TRAIN, print).key for site in sites)
     assert one == again != other
 
 
@@ -75,10 +75,38 @@ def test_a_restarted_detector_knows_none_of_the_flows_that_were_open(make_site):
 
 def test_calibration_is_one_long_stretch_that_is_mostly_free_of_attacks(make_site):
     site = make_site("traffic={browsing: {rate: 1/s}, lookups: null}", "detectors={window: 3s, false_alerts: 5/h}")
-    [(windows, truth)] = Lessons(site, VALIDATE, lambda *_: None).data
+    [(windows, truth)] = Lessons(site, Purpose.VALIDATE, lambda *_: None).data
     assert windows.shape[1] * 3 > truth.attacks[0].start > 4 * 3600
     assert truth.quiet().sum() * 3 / 3600 > 25 / 5
     assert all((truth.label[attack.agents, truth.windows_of(attack).start] > 0).all() for attack in truth.attacks)
+
+
+def test_window_by_window_gives_what_all_at_once_does_and_lets_a_caller_act(make_site):
+    settings = (
+        "detectors={run: [cusum_pooled, cusum], false_alerts: 60/h}",
+        "faults=[{at: 2s, for: 1s, stop_detector: web1}]",
+    )
+
+    def run(step, react=lambda site: None):
+        site = make_site(*settings, "duration=10s", "attacks.flood.for=8s")
+        workload, quiet = plan_run(site), lambda *_: None
+        simulation = Simulation(site, workload, prepare(site, quiet)[0], find_truth(site, workload), None)
+        while simulation.window < site.windows:
+            simulation.advance(step, quiet)
+            if simulation.decisions["cusum"].raised.any():
+                react(site)
+        return simulation.finish(quiet)
+
+    def cut_the_bots_off(site):
+        for phase in site.timeline:
+            phase.links["loss"][site.plan.groups["bot"]] = 1
+
+    whole, stepped, defended = run(10), run(1), run(1, cut_the_bots_off)
+    assert np.array_equal(whole.windows, stepped.windows, equal_nan=True) and whole.packets == stepped.packets
+    assert all(np.allclose(whole.scores[name], stepped.scores[name], equal_nan=True) for name in whole.scores)
+    assert len(whole.datagrams) == len(stepped.datagrams)
+    syns = [outcome.windows[:, 7:, FEATURES.index("syns")].sum() for outcome in (whole, defended)]
+    assert syns[1] < syns[0] / 3
 
 
 def test_an_attack_leaves_the_benign_flows_as_they_were(make_site):
@@ -170,7 +198,7 @@ def test_on_netem_what_the_links_cannot_account_for_is_cpu_wait(make_site, links
         f"topology.links.default={links}", "topology.subnets.shop={cidr: null, hosts: {web: 3}, copies: 2}"
     )
     workload, quiet = plan_run(site), lambda *_: None
-    outcome = simulate(site, workload, prepare(site, quiet)[0], find_truth(site, workload), None, quiet)
+    outcome = Simulation(site, workload, prepare(site, quiet)[0], find_truth(site, workload), None).finish(quiet)
     outcome.queued = np.zeros(2 * len(site.plan.links))
     on_time = measure_gossip(site, outcome, deliveries(site, outcome))
     for column in ("arrived", "read"):

@@ -88,8 +88,8 @@ def test_a_replay_takes_labels(make_site, tmp_path, labels):
     (tmp_path / "labels.csv").write_text(f"name,start,end\nflood,{EPOCH + 100},{EPOCH + 109}\n")
     scenario = tmp_path / "labelled.yaml"
     scenario.write_text(f"extends: replay\ntraffic:\n  recorded:\n    file: flows.csv\n    labels: {labels}\n")
-    playlist = make_site(scenario=scenario).playlist
-    assert (playlist.categories, playlist.flows["attack"].tolist()) == (["flood"], [0] * 100 + [1] * 9 + [0] * 91)
+    trace = make_site(scenario=scenario).source
+    assert (trace.categories, trace.flows["attack"].tolist()) == (["flood"], [0] * 100 + [1] * 9 + [0] * 91)
 
 
 def test_a_slip_in_a_rule_is_located(tmp_path):

@@ -12,10 +12,11 @@ import numpy as np
 from detector.interface import Episode
 from detector.settings import LearnerOptions
 from notation import InputError
-from testbed.models import Progress, use_one_thread
+from testbed.models import use_one_thread
 from testbed.reproduce.artefacts import Row
 from testbed.reproduce.decentralized import arms, comparison, output, windows
 from testbed.reproduce.decentralized.comparison import measures
+from testbed.view import Progress
 
 # For each method and episode (None if it has none), the (H, T) scores of each seed, up to the last window.
 Scores = dict[tuple[str, int | None], list[np.ndarray]]

@@ -11,11 +11,12 @@ from sklearn.metrics import roc_curve
 
 from detector.federated.privacy import guarantee
 from detector.federated.settings import Federation
-from testbed.models import Progress, use_one_thread
+from testbed.models import use_one_thread
 from testbed.reproduce.artefacts import Row
 from testbed.reproduce.federated import output
 from testbed.reproduce.federated.arms import CURVES, PUBLISHED_TPR, Arm, list_arms, mean, measures, run_arm
 from testbed.reproduce.partition import INPUTS, Partition, read_pair
+from testbed.view import Progress
 
 PUBLISHED_MSD = {"federated": 0.0082001, "private": 0.0148552}
 CAVEAT = "Each epsilon covers one training run; the choice of settings and the other runs are outside it."

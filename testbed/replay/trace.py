@@ -1,9 +1,9 @@
 """A recording that is ready to send, and any stretch of it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from testbed.seeds import Purpose
+from testbed.source import Source
 from traffic.flows import (
     BENIGN,
     MIDSTREAM,
@@ -13,28 +13,26 @@ from traffic.flows import (
 )
 
 
-@dataclass(frozen=True)
-class Playlist:
-    """Training is [0, validation), calibration [validation, test), and the run [test, end)."""
+class Trace(Source):
+    """Its clock has the part for training first, then that for validation, and then the run's."""
 
-    flows: np.ndarray  # FLOW, between the plan's nodes
-    script: np.ndarray | None  # PLANNED
-    categories: list[str]
-    validation: float
-    test: float
-    end: float
-    monitored: list[int]
-    skipped: dict[str, int]
-    notes: list[str]
-    format: str
+    finite = True
 
-    @property
-    def labelled(self) -> bool:
-        """Whether the labels can tell that a window is free of attacks."""
-        return bool((self.flows["attack"] == BENIGN).any() or (self.flows["attack"] != UNLABELLED).all())
+    def __init__(self, flows: np.ndarray, script: np.ndarray | None, validation: float, run: float, end: float) -> None:
+        self.flows, self.script = flows, script  # FLOW between the plan's nodes, and PLANNED
+        self._parts = {Purpose.TRAIN: (0, validation), Purpose.VALIDATE: (validation, run), Purpose.RUN: (run, end)}
+        self.labelled = bool((flows["attack"] == BENIGN).any() or (flows["attack"] != UNLABELLED).all())
 
-    def part(self, start: float, length: float) -> tuple[np.ndarray, np.ndarray | None]:
+    def seconds(self, purpose: Purpose) -> float:
+        start, end = self._parts[purpose]
+        return end - start
+
+    def arrays(self) -> list[np.ndarray]:
+        return [self.flows] if self.script is None else [self.flows, self.script]
+
+    def part(self, purpose: Purpose, length: float) -> tuple[np.ndarray, np.ndarray | None]:
         """A log's flows that begin in that stretch, or a capture's packets in it, on a clock that starts with it."""
+        start = self._parts[purpose][0]
         if self.script is None:
             flows = during(self.flows, "start", start, length).copy()
             flows["start"] -= start
@@ -43,7 +41,8 @@ class Playlist:
         script["time"] -= start
         return follow(self.flows, script), script
 
-    def count(self, start: float, length: float) -> tuple[int, int]:
+    def count(self, purpose: Purpose, length: float) -> tuple[int, int]:
+        start = self._parts[purpose][0]
         if self.script is not None:
             script = during(self.script, "time", start, length)
             return int(np.count_nonzero(np.bincount(script["flow"]))), len(script)
