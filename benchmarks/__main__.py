@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from benchmarks.figures import describe
-from testbed.processes import python_environment
+from testbed.system.subprocesses import python_environment
 
 # name: (where, the ratio aimed at). Each returns one result of `benchmarks.figures`, or yields several with names.
 USUAL = {

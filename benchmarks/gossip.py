@@ -13,11 +13,11 @@ import polars as pl
 from benchmarks.figures import costs
 from benchmarks.sealed import in_seal
 from detector.gossip.routes import ALERT, WANT
-from testbed.recording import StoredRun
-from testbed.run import run_site
-from testbed.scenario import Scenario
-from testbed.site import make_site
-from testbed.view import View
+from testbed.commands.run import run_site
+from testbed.config.scenario import Scenario
+from testbed.plan.site import make_site
+from testbed.results.run_folder import RunFolder
+from testbed.system.progress import View
 from topology.network import Network
 from topology.plan import dotted
 
@@ -46,7 +46,7 @@ def _compare(hosts):
     )
     with tempfile.TemporaryDirectory() as folder:
         metrics = run_site(site, "emulate", Path(folder), View())
-        log = StoredRun(Path(folder)).table("gossip").filter(pl.col("kind") > WANT, pl.col("window") > 0)
+        log = RunFolder(Path(folder)).table("gossip").filter(pl.col("kind") > WANT, pl.col("window") > 0)
     if not metrics["valid"] or metrics["gossip"]["alerts"]["coverage"] < 1:
         raise RuntimeError(f"our run will not do: {metrics['invalid_reasons']}, {metrics['gossip']['alerts']}")
     ours = log.group_by("window").agg(

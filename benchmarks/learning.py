@@ -16,16 +16,16 @@ from torch import nn
 from torch_geometric.nn import GATConv
 
 from benchmarks.figures import rates
-from detector.graph import Gat, infomax_loss
-from detector.network import Network
-from detector.ppo import CHUNK, REWARDS, RecurrentPPO
+from detector.learning.graph import Gat, infomax_loss
+from detector.learning.network import Network
+from detector.learning.ppo import CHUNK, REWARDS, RecurrentPPO
 from detector.settings import LearnerOptions
 from detector.window import FEATURES
-from testbed.observation import observe
-from testbed.scenario import open_scenario
-from testbed.seeds import Dice
-from testbed.site import open_site
-from testbed.workload import plan_run
+from testbed.config.scenario import open_scenario
+from testbed.engine.observation import observe
+from testbed.plan.seeds import RandomStreams
+from testbed.plan.site import open_site
+from testbed.plan.workload import plan_run
 
 HOSTS, MINIBATCH, ROLLOUT = 8, 2560, 20480  # the last two in steps, as in the default detector
 _OPTIONS = LearnerOptions(graph="none")
@@ -143,8 +143,8 @@ class _StockGat(Gat):
     def __init__(self, message, graphs, hosts):
         super().__init__(message)
         self.first, self.second = GATConv(message, self.size), GATConv(self.size, self.size)
-        clique = torch.cartesian_prod(torch.arange(hosts), torch.arange(hosts)).T
-        self._edges = torch.cat([clique + graph * hosts for graph in range(graphs)], dim=1)
+        peer_group = torch.cartesian_prod(torch.arange(hosts), torch.arange(hosts)).T
+        self._edges = torch.cat([peer_group + graph * hosts for graph in range(graphs)], dim=1)
 
     def forward(self, messages, _):
         nodes = messages.flatten(0, 1)
@@ -153,14 +153,14 @@ class _StockGat(Gat):
 
 
 def dgi():
-    messages, clique = torch.randn(4, 125, 8), torch.ones(1, 125, 125, dtype=torch.bool)
+    messages, peer_group = torch.randn(4, 125, 8), torch.ones(1, 125, 125, dtype=torch.bool)
 
     def rate(encoder):
         optimiser = torch.optim.Adam(encoder.parameters(), fused=True)
 
         def step():
             optimiser.zero_grad()
-            infomax_loss(encoder, messages, clique, torch.ones(4, 125, dtype=torch.bool)).backward()
+            infomax_loss(encoder, messages, peer_group, torch.ones(4, 125, dtype=torch.bool)).backward()
             optimiser.step()
 
         return _per_second(step, 1)
@@ -174,7 +174,7 @@ def simulation():
     site = open_site(open_scenario(Path("behind-nat"), ["duration=30m", "seed=77"]))
 
     def step():
-        return max(seen.counts.sent for seen in observe(site, plan_run(site), Dice(0, 77)))
+        return max(seen.counts.sent for seen in observe(site, plan_run(site), RandomStreams(0, 77)))
 
     return rates(
         _per_second(step, step()), 1e6, "packets/s", "behind-nat.yaml from plan to features; against a flat million"

@@ -7,13 +7,13 @@ import psutil
 
 from benchmarks.figures import costs, failed, rates
 from benchmarks.memory import mebibytes
-from testbed.emulate import emulate
-from testbed.scenario import open_scenario
-from testbed.site import open_site
-from testbed.training import prepare
-from testbed.truth import find_truth
-from testbed.view import View
-from testbed.workload import plan_run
+from testbed.config.scenario import open_scenario
+from testbed.engine.emulate.emulation import emulate
+from testbed.plan.site import open_site
+from testbed.plan.truth import find_truth
+from testbed.plan.workload import plan_run
+from testbed.system.progress import View
+from testbed.training.prepare import prepare
 
 
 def unshaped():

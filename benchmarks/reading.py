@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.figures import costs
 from traffic.flows import ACK, FIN, PSH, SYN
 from traffic.readers import read
-from traffic.readers.formats import UNSW_NAMES
+from traffic.readers.logs.formats import UNSW_NAMES
 
 Reader = Callable[[Path], tuple[int, int]]  # returns the flows and packets that it found
 

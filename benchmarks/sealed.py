@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from testbed.processes import sealed, take_payload
+from testbed.system.subprocesses import sealed, take_payload
 from topology import seal
 
 

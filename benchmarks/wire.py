@@ -16,16 +16,16 @@ from mininet.nodelib import LinuxBridge
 from benchmarks.figures import costs, rates
 from benchmarks.sealed import in_seal
 from detector.features import summarise
-from testbed.live.job import Clock
-from testbed.live.sender import Sender
-from testbed.scenario import Scenario
-from testbed.site import make_site
-from testbed.workload import plan_run
+from testbed.config.scenario import Scenario
+from testbed.engine.emulate.live.job import Clock
+from testbed.engine.emulate.live.sender import Sender
+from testbed.plan.site import make_site
+from testbed.plan.workload import plan_run
 from topology import seal
 from topology.network import Network
 from topology.plan import dotted, mac, make_plan
 from topology.probe import probe
-from topology.relay import hurry
+from topology.relay import request_real_time
 from topology.settings import Topology
 from traffic.capture import Capture
 from traffic.meter import Meter
@@ -70,7 +70,7 @@ def _pair(seconds):
     site = make_site(Scenario(duration=f"{seconds}s", topology=topology, traffic={"browsing": browsing}))
     workload, network = plan_run(site), Network(site.plan)
     probe(network)  # as in a run; until then the bridge floods every frame
-    network.arm(workload.lanes)
+    network.arm(workload.port_maps)
     wires = {host: network.wire_socket(host) for host in range(2)}
     return network, workload, Sender(site.plan, workload, wires)
 
@@ -96,7 +96,7 @@ def _send(peer, bridged=True):
         seal.call(["ip", "link", "set", "port1", "nomaster"])
     slices = [planned[planned["back"]] for planned in workload.packets(0.4)]
     _sent(sender, slices[:1], _AT_ONCE)
-    hurry(10)  # as in a run; the peers inherit it
+    request_real_time(10)  # as in a run; the peers inherit it
 
     def ours():
         began = time.perf_counter()

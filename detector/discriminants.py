@@ -27,11 +27,11 @@ def shift(episodes: Sequence[Episode], kind: int) -> np.ndarray:
 
 
 def slow_covariance(episodes: Sequence[Episode]) -> np.ndarray:
-    """Of benign features averaged over a circle and a minute or so: the changes that a sum would not forget."""
+    """Of benign features averaged over a peer group and a minute or so: the changes that a sum would not forget."""
     means = [
         episode.windows[rows, first : first + _SLOW_WINDOWS].mean(axis=(0, 1))
         for episode in episodes
-        for rows in episode.cliques()
+        for rows in episode.peer_groups()
         for first in range(0, episode.label.shape[1], _SLOW_WINDOWS)
         if not (episode.label[rows, max(first - 10, 0) : first + _SLOW_WINDOWS] > 0).any()
     ]

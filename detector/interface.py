@@ -1,9 +1,9 @@
 """The interface of every detector.
 
-Detectors work on the hosts of one *circle*, which exchange messages, over a block of windows, with their state
-in plain view. The simulator passes a whole circle and many windows; a live host passes itself and one window.
+Detectors work on the hosts of one *peer group*, which exchange messages, over a block of windows, with their state
+in plain view. The simulator passes a whole peer group and many windows; a live host passes itself and one window.
 
-Shapes: H hosts at hand, N hosts in their circle, W windows, F features, D floats shared.
+Shapes: H hosts at hand, N hosts in their peer group, W windows, F features, D floats shared.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,23 +33,23 @@ class Episode:
     """A stretch of labelled windows from every monitored host."""
 
     names: Sequence[str]  # (H,)
-    clique: np.ndarray  # (H,) hosts with the same number hear each other
+    peer_group: np.ndarray  # (H,) hosts with the same number hear each other
     windows: np.ndarray  # (H, W, F)
     label: np.ndarray  # (H, W): 0 benign, -1 unknown, else the kind of attack, numbered from 1
 
-    def cliques(self) -> list[np.ndarray]:
-        return [np.flatnonzero(self.clique == number) for number in np.unique(self.clique)]
+    def peer_groups(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self.peer_group == number) for number in np.unique(self.peer_group)]
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingData:
     """All that a detector may learn from. Its threshold is set afterwards, on `validation`."""
 
     train: Callable[[], Sequence[Episode]]  # simulated when first asked for
     validation: Callable[[], Sequence[Episode]]
     # Takes (H, W) scores for each training episode, and a share of the false-alert budget. Returns their
     # cost within that share, and the threshold that keeps to it.
-    judge: Callable[[Sequence[np.ndarray], float], tuple[float, float]]
+    evaluate: Callable[[Sequence[np.ndarray], float], tuple[float, float]]
     window: float  # seconds
     seed: int
     progress: Callable[[float], None]
@@ -76,7 +76,7 @@ class Detector:
     def __init__(self, options: Any) -> None:
         self.options = options
 
-    def fit(self, course: Course) -> None:
+    def fit(self, training: TrainingData) -> None:
         """Rules have nothing to learn."""
 
     def deployed(self, deployment: Deployment) -> "Detector":
@@ -84,7 +84,7 @@ class Detector:
         return self
 
     def batch(self, hosts: int) -> int:
-        """The most windows to score at once in a circle of that size. It bounds the (W, N, N) arrays."""
+        """The most windows to score at once in a peer group of that size. It bounds the (W, N, N) arrays."""
         return 1 if self.stepwise else max(1, 200_000 // hosts**2)
 
     def start(self, names: Sequence[str]) -> np.ndarray:
@@ -107,10 +107,10 @@ class Detector:
         return [{} for _ in state]
 
 
-def score_circle(
+def score_peer_group(
     detector: Detector, names: Sequence[str], windows: np.ndarray, heard: np.ndarray, state: np.ndarray
 ) -> np.ndarray:
-    """(N, W) scores of a whole circle, given who heard whom."""
+    """(N, W) scores of a whole peer group, given who heard whom."""
     count, length = windows.shape[:2]
     step = detector.batch(count)
     scores = np.empty((count, length), np.float32)
@@ -124,8 +124,8 @@ def score_circle(
 def score_episode(detector: Detector, episode: Episode) -> np.ndarray:
     """(H, W) scores when every message arrives."""
     scores = np.empty(episode.label.shape, np.float32)
-    for rows in episode.cliques():
+    for rows in episode.peer_groups():
         names = [episode.names[row] for row in rows]
         heard = np.broadcast_to(True, (len(rows), episode.label.shape[1], len(rows)))
-        scores[rows] = score_circle(detector, names, episode.windows[rows], heard, detector.start(names))
+        scores[rows] = score_peer_group(detector, names, episode.windows[rows], heard, detector.start(names))
     return scores

@@ -46,7 +46,7 @@ class LearnerOptions(Settings):
     updates: int = Field(1500, ge=1, le=100_000)
     """Gradient steps, within 60 passes over the data."""
     policy: Literal["shared", "subnet", "host"] = "shared"
-    """One policy for all, or one for each circle or host, trained on from the shared one on its own windows."""
+    """One policy for all, or one for each peer group or host, trained on from the shared one on its own windows."""
     online: bool = False
     """Each live host goes on training its GAT by DGI, and averages its weights with its peers'."""
     vet: bool = True
@@ -72,8 +72,8 @@ class Entry:
     knows_hosts: bool = False  # by name, so it cannot learn from one copy of a subnet
 
 
-_LEARNER = "detector.deployable:DeployableLearner"
-_CUSUM = Entry("detector.cusum:Cusum", CusumOptions, needs_labels=False, simple=True)
+_LEARNER = "detector.learning.deployable:DeployableLearner"
+_CUSUM = Entry("detector.baselines.cusum:Cusum", CusumOptions, needs_labels=False, simple=True)
 CATALOGUE = {
     "ppo_dgi": Entry(_LEARNER, LearnerOptions),
     "ppo": Entry(_LEARNER, LearnerOptions, {"graph": "none"}),
@@ -85,9 +85,9 @@ CATALOGUE = {
     "cusum": _CUSUM,
     "cusum_pooled": replace(_CUSUM, preset={"pooled": True}),
     "cusum_balancer": replace(_CUSUM, at_balancers=True),
-    "autoencoder": Entry("detector.autoencoder:Autoencoder", needs_labels=False, anomaly=True),
-    "any_flow": Entry("detector.rules:AnyFlow", needs_labels=False, simple=True, knows_hosts=True),
-    "always": Entry("detector.rules:Always", needs_labels=False, simple=True),
+    "autoencoder": Entry("detector.baselines.autoencoder:Autoencoder", needs_labels=False, anomaly=True),
+    "any_flow": Entry("detector.baselines.rules:AnyFlow", needs_labels=False, simple=True, knows_hosts=True),
+    "always": Entry("detector.baselines.rules:Always", needs_labels=False, simple=True),
 }
 
 

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from testbed.api import Experiment, InputError, Results, RunError, load
 
 __all__ = ["Experiment", "InputError", "Results", "RunError", "load"]
-__version__ = "0.1.0"
 
 _ROOT = os.path.dirname(os.path.dirname(__file__))
 _SIBLINGS = "notation", "topology", "traffic", "detector"

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from notation import InputError, RunError, suggest
-from testbed.document import Document, Place, dump
-from testbed.scenario import Engine, open_scenario, validate
+from testbed.config.document import Document, Place, dump
+from testbed.config.scenario import Engine, open_scenario, validate
 
 if TYPE_CHECKING:
     import polars as pl
@@ -52,7 +52,7 @@ class Experiment:
 
     def check(self) -> None:
         """Make the checks of a run, and print what it would take."""
-        from testbed.estimate import show_estimates
+        from testbed.commands.check import show_estimates
 
         show_estimates(self.written)
 
@@ -66,14 +66,14 @@ class Experiment:
         quiet: bool = False,
     ) -> Results:
         """As `testbed run`. An invalid run raises nothing: see `Results.valid`."""
-        from testbed.view import View, watching
+        from testbed.system.progress import View, watching
 
         if engine not in get_args(Engine):
             raise InputError(f'no engine "{engine}"; {suggest(str(engine), get_args(Engine))}')
         if jobs is not None and (jobs < 1 or scheduler):
             raise InputError("--jobs is 1 or more, and not for a cluster, where workers' threads set the number")
         with nullcontext(View()) if quiet else watching() as view:
-            from testbed.study import run_document
+            from testbed.commands.sweep import run_document
 
             folder, _ = run_document(self.written, engine, Path(out) if out else None, view, jobs, scheduler)
         return Results(folder)
@@ -83,12 +83,12 @@ class Results:
     """The folder of a finished run or sweep."""
 
     def __init__(self, folder: PathLike) -> None:
-        from testbed.recording import StoredRun
-        from testbed.study import read_sweep
+        from testbed.commands.sweep import read_sweep
+        from testbed.results.run_folder import RunFolder
 
         self.folder = Path(folder)
         sweep = read_sweep(self.folder)
-        self._run = None if sweep else StoredRun(self.folder)
+        self._run = None if sweep else RunFolder(self.folder)
         self.metrics: dict[str, Any] = self._run.metrics if self._run else sweep
 
     def __repr__(self) -> str:
@@ -126,10 +126,10 @@ class Results:
 
     def show(self) -> None:
         """Print what `testbed run` ends with."""
-        from testbed.closing import show_run, show_study
-        from testbed.view import console
+        from testbed.results.terminal import show_run, show_sweep
+        from testbed.system.progress import console
 
-        (show_run if self._run else show_study)(self.metrics)
+        (show_run if self._run else show_sweep)(self.metrics)
         console.print(f"Results: {self.folder}", soft_wrap=True)
 
     def _files(self) -> dict[str, Path]:

@@ -18,7 +18,8 @@ import typer
 
 import testbed
 from notation import InputError, RunError
-from testbed.processes import collect_seldom
+from testbed.system.subprocesses import collect_seldom
+from testbed.system.version import __version__
 
 app = typer.Typer(
     add_completion=False,
@@ -37,7 +38,7 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="An empty folder. 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print("testbed", testbed.__version__)
+        print("testbed", __version__)
         raise typer.Exit
 
 
@@ -103,7 +104,7 @@ def schema() -> None:
     Then start a scenario with this line:
     # yaml-language-server: $schema=scenario.schema.json
     """
-    from testbed.schema import schema
+    from testbed.config.schema import schema
 
     print(json.dumps(schema(), indent=1))
 
@@ -118,12 +119,12 @@ def score(
 
     testbed score runs/dos-20270102-120000 --detector mine.py:Busy
     """
-    from testbed.closing import show_detectors
-    from testbed.view import console, watching
+    from testbed.results.terminal import show_detectors
+    from testbed.system.progress import console, watching
 
     with watching() as view:
-        from testbed.rescore import rescore
-        from testbed.worker import isolated
+        from testbed.commands.score import rescore
+        from testbed.system.worker import isolated
 
         folder, metrics = isolated(detector, partial(rescore, run, detector, out), view)
     show_detectors(metrics["recorded"] | metrics["detectors"])
@@ -145,10 +146,10 @@ def export(
 
     testbed export runs/dos-20270102-120000 --format parquet
     """
-    from testbed.view import console, watching
+    from testbed.system.progress import console, watching
 
     with watching() as view:
-        from testbed.export import export_run
+        from testbed.results.export import export_run
 
         folder = export_run(run, out, layout, pcap, view.progress)
     console.print(f"Data set: {folder}", soft_wrap=True)
@@ -160,12 +161,12 @@ def audit(scenario: ScenarioPath, changes: Changes = None, out: Out = None) -> N
 
     testbed audit behind-nat
     """
-    from testbed.scenario import open_scenario, validate
-    from testbed.view import console, watching
+    from testbed.config.scenario import open_scenario, validate
+    from testbed.system.progress import console, watching
 
     with watching() as view:
-        from testbed.audit import run_audit
-        from testbed.worker import isolated
+        from testbed.commands.audit import run_audit
+        from testbed.system.worker import isolated
 
         written = open_scenario(scenario, changes or ())
         detectors = [choice.use for choice in validate(written).detectors.run]
@@ -180,7 +181,7 @@ def audit(scenario: ScenarioPath, changes: Changes = None, out: Out = None) -> N
 @app.command()
 def doctor() -> None:
     """Try what this machine can do, and print the fix for each lack."""
-    from testbed.doctor import examine
+    from testbed.engine.emulate.doctor import examine
 
     lacks = []
     for finding in examine():
@@ -200,13 +201,13 @@ def shell(scenario: ScenarioPath, changes: Changes = None, data: Data = None) ->
 
     sudo testbed shell dos
     """
-    from testbed.doctor import require_emulation
-    from testbed.scenario import open_scenario
-    from testbed.site import open_site
-    from testbed.view import busy
+    from testbed.config.scenario import open_scenario
+    from testbed.engine.emulate.doctor import require_emulation
+    from testbed.plan.site import open_site
+    from testbed.system.progress import busy
 
     with busy("Preparing"):
-        from testbed.emulate import open_prompt
+        from testbed.engine.emulate.emulation import open_prompt
 
         site = open_site(open_scenario(scenario, changes or (), data or ()))
         require_emulation(site)
@@ -230,14 +231,14 @@ def inspect(
 
     testbed inspect conn.log.gz --json
     """
-    from testbed.view import busy
+    from testbed.system.progress import busy
 
     with busy("Reading"):
-        from testbed.inspection import inspect_files, read_span, show
+        from testbed.commands.inspect import inspect_files, read_span, show
 
         column_map = None
         if columns:
-            from testbed.scenario import open_columns
+            from testbed.config.scenario import open_columns
 
             column_map = open_columns(columns)
         summary = inspect_files(files, column_map, labels, read_span(begin, end))
@@ -258,13 +259,13 @@ def reproduce(
     testbed reproduce decentralized --data UNSW-NB15_1.csv --data UNSW-NB15_2.csv
     testbed reproduce federated --data training-set.csv --data testing-set.csv
     """
-    from testbed.folder import claim, publishing
-    from testbed.view import console, watching
+    from testbed.system.output_folder import claim, publishing
+    from testbed.system.progress import console, watching
 
     with claim(out, study) as folder, watching() as view:
-        from testbed.report import add_report
+        from testbed.results.report import add_report
 
-        module = importlib.import_module(f"testbed.reproduce.{study}")
+        module = importlib.import_module(f"testbed.commands.reproduce.{study}")
         with publishing(folder) as scratch:
             metrics = module.reproduce(data, scratch, view.progress)
         add_report(folder)

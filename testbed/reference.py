@@ -1,14 +1,15 @@
 """The reference of scenario keys, from the settings classes: python -m testbed.reference > docs/reference.md"""
 
 from collections.abc import Iterator
-from typing import Any, Literal, get_args, get_origin
+from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from detector.settings import CATALOGUE
 from detector.window import COUNTS, SPREADS
-from testbed.scenario import Scenario, models_in
+from testbed.config.scenario import Scenario, models_in
+from testbed.config.schema import defaults
 
 _HEAD = """# Reference
 
@@ -55,12 +56,6 @@ def _meaning(field: FieldInfo) -> str:
     values, words = [f"`{value}`" for kind in kinds for value in get_args(kind)], (field.description or "").split()
     unsaid = any(value not in " ".join(words) for value in values)
     return " ".join([f"One of {', '.join(values)}."] * unsaid + words)
-
-
-def defaults(model: type[BaseModel]) -> dict[str, Any]:
-    """By field, as a user would write them; only those worth showing."""
-    plain: dict[str, Any] = model.model_construct().model_dump(mode="json", warnings=False)
-    return {name: value for name, value in plain.items() if value not in (None, []) and not isinstance(value, dict)}
 
 
 if __name__ == "__main__":

@@ -48,11 +48,11 @@ class Command:
         return self._folders.mktemp("run") / "out"
 
     def run(self, scenario=SMALL, engine="simulate", *more, status=0, **settings):
-        from testbed.recording import StoredRun
+        from testbed.results.run_folder import RunFolder
 
         folder = self.folder()
         self("run", scenario, "--engine", engine, "--out", folder, *more, status=status, **settings)
-        return StoredRun(folder)
+        return RunFolder(folder)
 
 
 @pytest.fixture(scope="session")
@@ -67,8 +67,8 @@ def small():
 
 @pytest.fixture(scope="session")
 def make_site():
-    from testbed.scenario import open_scenario
-    from testbed.site import open_site
+    from testbed.config.scenario import open_scenario
+    from testbed.plan.site import open_site
 
     return lambda *settings, scenario=SMALL: open_site(open_scenario(Path(scenario), settings))
 

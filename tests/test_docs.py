@@ -15,8 +15,8 @@ from typer.main import get_command
 
 from notation import InputError
 from testbed.cli import app
+from testbed.config.scenario import open_scenario, validate
 from testbed.reference import reference
-from testbed.scenario import open_scenario, validate
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

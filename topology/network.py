@@ -129,12 +129,12 @@ class Network:
             wire.bind(("eth0", 0))
         return wire
 
-    def arm(self, lanes: np.ndarray) -> None:
-        """Get ready for planned flows: load their lanes, and keep hosts' kernels from answering them."""
+    def arm(self, port_maps: np.ndarray) -> None:
+        """Get ready for planned flows: load their port maps, and keep hosts' kernels from answering them."""
         for name, public in self.plan.nats.items():
-            self._nft(name, rules.planned_nat(self.plan, public, lanes))
+            self._nft(name, rules.planned_nat(self.plan, public, port_maps))
         for name, balancer in self.plan.balancers.items():
-            self._nft(name, rules.planned_balancer(self.plan, balancer, lanes))
+            self._nft(name, rules.planned_balancer(self.plan, balancer, port_maps))
         mute = [
             f"rule add pref 1 iif eth0 ipproto udp sport {LIVE_PORT} dport {LIVE_PORT} lookup local",
             "rule add pref 2 iif eth0 blackhole",

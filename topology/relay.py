@@ -39,7 +39,7 @@ def open_tap(name: str) -> int:
     return tap
 
 
-def hurry(priority: int) -> bool:
+def request_real_time(priority: int) -> bool:
     """Ask for real-time scheduling, without which a busy machine adds its own delay. False if refused."""
     try:
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
@@ -62,7 +62,7 @@ class Relay:
         self.pid = os.fork()
         if self.pid == 0:
             try:
-                hurry(20)
+                request_real_time(20)
                 ctypes.CDLL(None).prctl(29, 1)  # PR_SET_TIMERSLACK of 1 ns, for when real time was refused
                 with select.epoll() as poll:
                     for tap in taps:

@@ -1,7 +1,7 @@
 """The nftables rule sets of NAT nodes, balancers and partitions, as text.
 
 Live rules track connections and serve ordinary sockets. Planned rules run before them, and rewrite the
-run's own flows by their lane's port alone.
+run's own flows by their port map's port alone.
 
 The rules suit nftables 1.0.2, which Ubuntu 22.04 has. Before 1.0.3, words such as `in` and `echo` cannot be names,
 and `icmp id` cannot be part of a key. So a ping's id is copied into the packet's mark, which can.
@@ -11,8 +11,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from topology.lanes import source_hash
 from topology.plan import LIVE_PORT, BalancerPlan, Plan, dotted
+from topology.port_maps import source_hash
 
 _ICMP = "icmp type { echo-request, echo-reply }"
 _PORTED = "meta l4proto != icmp"
@@ -43,14 +43,14 @@ def live_balancer(plan: Plan, balancer: BalancerPlan) -> str:
     }}"""
 
 
-def planned_nat(plan: Plan, public: int, lanes: np.ndarray) -> str:
-    lanes = lanes[plan.public(lanes["client"], lanes["server"]) == public]
+def planned_nat(plan: Plan, public: int, port_maps: np.ndarray) -> str:
+    port_maps = port_maps[plan.public(port_maps["client"], port_maps["server"]) == public]
     text = _addresses(plan)
-    owners = [f"{text[target]} . {port} : {text[client]}" for client, target, _, port in lanes.tolist()]
+    owners = [f"{text[target]} . {port} : {text[client]}" for client, target, _, port in port_maps.tolist()]
     return f"""table ip planned {{
         map owner {{ typeof ip saddr . th dport : ip daddr; {_elements(owners)} }}
         map pinger {{ typeof ip saddr . meta mark : ip daddr; {_elements(owners)} }}
-        {_marks(lanes)}
+        {_marks(port_maps)}
         chain inbound {{ type filter hook prerouting priority raw
             {_MARK_PING}
             iifname eth0 {_PORTED} ip daddr set ip saddr . th dport map @owner notrack
@@ -64,13 +64,13 @@ def planned_nat(plan: Plan, public: int, lanes: np.ndarray) -> str:
     }}"""
 
 
-def planned_balancer(plan: Plan, balancer: BalancerPlan, lanes: np.ndarray) -> str:
-    """All that backends send through the router passes here; only answers on the balancer's lanes change."""
-    lanes = lanes[lanes["target"] == balancer.node]
+def planned_balancer(plan: Plan, balancer: BalancerPlan, port_maps: np.ndarray) -> str:
+    """All that backends send through the router passes here; only answers on the balancer's port maps change."""
+    port_maps = port_maps[port_maps["target"] == balancer.node]
     text, own = _addresses(plan), dotted(plan.address[balancer.node])
-    sources = plan.public(lanes["client"], lanes["server"]).tolist()
+    sources = plan.public(port_maps["client"], port_maps["server"]).tolist()
     spelled = {source: dotted(source) for source in set(sources)}
-    rows = [(spelled[s], port, text[server]) for s, (*_, server, port) in zip(sources, lanes.tolist(), strict=True)]
+    rows = [(spelled[s], port, text[server]) for s, (*_, server, port) in zip(sources, port_maps.tolist(), strict=True)]
     backends = _elements([f"{source} . {port} : {server}" for source, port, server in rows])
     answers = _elements([f"{source} . {port} . {server}" for source, port, server in rows])
     return f"""table ip planned {{
@@ -78,7 +78,7 @@ def planned_balancer(plan: Plan, balancer: BalancerPlan, lanes: np.ndarray) -> s
         map pinged {{ typeof ip saddr . meta mark : ip daddr; {backends} }}
         set answer {{ typeof ip daddr . th dport . ip saddr; {answers} }}
         set echoed {{ typeof ip daddr . meta mark . ip saddr; {answers} }}
-        {_marks(lanes)}
+        {_marks(port_maps)}
         chain inbound {{ type filter hook prerouting priority raw
             {_MARK_PING}
             ip daddr {own} {_PORTED} ip daddr set ip saddr . th sport map @backend notrack accept
@@ -105,8 +105,8 @@ def partitions(plan: Plan, sides: np.ndarray) -> str:
     return f"add table bridge parted\ndelete table bridge parted\ntable bridge parted {{ chain cut {{ {chain}\n}}\n}}"
 
 
-def _marks(lanes: np.ndarray) -> str:
-    pairs = [f"{port} : {port}" for port in np.unique(lanes["port"]).tolist()]
+def _marks(port_maps: np.ndarray) -> str:
+    pairs = [f"{port} : {port}" for port in np.unique(port_maps["port"]).tolist()]
     return f"map marks {{ typeof icmp id : meta mark; {_elements(pairs)} }}"
 
 

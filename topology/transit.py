@@ -32,16 +32,16 @@ SIGHTING = np.dtype([("time", "f8"), ("row", "u4"), ("node", "i4")])
 
 
 @njit(cache=True, error_model="numpy")
-def cross(link: Any, busy: float, now: float, size: int, luck: float, wobble: float) -> float:
+def cross(link: Any, busy: float, now: float, size: int, loss_draw: float, jitter_draw: float) -> float:
     """When a frame leaves a link whose last frame leaves at `busy`; or LOST, or FULL.
 
     This is netem's rule for a link with a rate, and the relay's too. `luck` and `wobble` are draws in [0, 1).
     """
-    if luck < link.loss:
+    if loss_draw < link.loss:
         return LOST
     if busy - now > link.delay + link.jitter + link.queue:
         return FULL
-    return max(now + link.delay + link.jitter * (2 * wobble - 1), busy) + size * 8 / link.rate
+    return max(now + link.delay + link.jitter * (2 * jitter_draw - 1), busy) + size * 8 / link.rate
 
 
 class Transit:
@@ -100,7 +100,7 @@ class Transit:
         return np.array([queued, (queued > 0) * full / np.maximum(offered, 1)])
 
 
-class Courier:
+class DatagramLinks:
     """Carries single datagrams, which meet the traffic's queues but are too light to add to them."""
 
     def __init__(self, plan: Plan, timeline: Sequence[Conditions], seed: int) -> None:
@@ -195,9 +195,9 @@ def _carry(
                 own, up, down, last = _directions(paths[j.sender], paths[j.receiver])
                 direction = np.uint32(own if stage == 0 else up if stage == 1 else down if stage == 2 else last)
                 link = links[direction >> 1]
-                luck, wobble = draws[np.uint32(drawn)], draws[np.uint32(drawn + (link.loss > 0))]
+                loss_draw, jitter_draw = draws[np.uint32(drawn)], draws[np.uint32(drawn + (link.loss > 0))]
                 drawn += (link.loss > 0) + (link.jitter > 0)
-                now = cross(link, busy[direction], now, j.size + ETHERNET, luck, wobble)
+                now = cross(link, busy[direction], now, j.size + ETHERNET, loss_draw, jitter_draw)
                 parted = (
                     stage == 0
                     and _parted(sides[0, j.sender], sides[1, j.sender], sides[0, j.receiver], sides[1, j.receiver])

@@ -37,7 +37,7 @@ class Aggregator:
         faults = [self._fault(updates.get(client)) for client in range(len(self.records))]
         used = [client for client, fault in enumerate(faults) if not fault]
         usable = np.array([updates[client] for client in used], np.float64)
-        suspects = self._suspicion.judge(self.weights, used, usable)
+        suspects = self._suspicion.evaluate(self.weights, used, usable)
         if used:
             moved = self.weights + self._combine(usable - self.weights, self.records[used])
             limit = np.finfo(np.float32).max

@@ -24,7 +24,7 @@ class Suspicion:
         self._settings = settings
         self._rounds, self._gained, self._outsize = np.zeros((3, clients))
 
-    def judge(self, before: Floats, clients: Sequence[int], updates: NDArray) -> list[int]:
+    def evaluate(self, before: Floats, clients: Sequence[int], updates: NDArray) -> list[int]:
         """The suspects so far, after one more round of those clients' (clients, weights) updates."""
         if len(clients) >= FEWEST_CLIENTS:
             self._rounds[clients] += 1

@@ -1,8 +1,8 @@
 """Spreading alerts at once: to every peer by name, and to the rest of the site as news.
 
-A circle needs to hear only once in each window that the site is under alert, so the cost stays linear when
-every host alerts together. The first host of a circle to know tells one bridge peer in each of a few other
-circles, and these do the same. Bridges change with every window and every retry, so none is central.
+A peer group needs to hear only once in each window that the site is under alert, so the cost stays linear when
+every host alerts together. The first host of a peer group to know tells one bridge peer in each of a few other
+peer groups, and these do the same. Bridges change with every window and every retry, so none is central.
 """
 
 import math
@@ -17,15 +17,15 @@ _REMEMBERED = 4  # windows
 
 
 class Alerts:
-    """`site` lists the agents of each circle that can be reached from here; ours is number `circle`."""
+    """`site` lists the agents of each peer group that can be reached from here; ours is number `peer group`."""
 
-    def __init__(self, me: int, site: Sequence[Sequence[int]], circle: int, settings: Gossip) -> None:
-        self._site, self._members, self._place = site, site[circle], site[circle].index(me)
+    def __init__(self, me: int, site: Sequence[Sequence[int]], peer_group: int, settings: Gossip) -> None:
+        self._site, self._members, self._place = site, site[peer_group], site[peer_group].index(me)
         self._fanout, self._tick = settings.fanout, settings.deadline / TICKS
-        self._neighbours = [other for sends in rounds(circle, len(site), settings.fanout) for other in sends]
+        self._neighbours = [other for sends in rounds(peer_group, len(site), settings.fanout) for other in sends]
         self._known: dict[tuple[int, int], int] = {}  # (window, kind) -> mask of those who started a rumour
         self._unsent: dict[tuple[int, int], int] = {}
-        # (receiver, kind, window) -> (mask, when to try again, tries so far, the peer's place or circle)
+        # (receiver, kind, window) -> (mask, when to try again, tries so far, the peer's place or peer group)
         self._unanswered: dict[tuple[int, int, int], tuple[int, float, int, int]] = {}
         self._quiet_until = -math.inf
 
@@ -77,7 +77,7 @@ class Alerts:
         return new
 
     def _cross(self, window: int, now: float) -> list[Send]:
-        return [self._send(circle, CROSS, window, 1, now) for circle in self._neighbours]
+        return [self._send(peer_group, CROSS, window, 1, now) for peer_group in self._neighbours]
 
     def _forward(self, now: float) -> list[Send]:
         """The first rumour goes at once; those on its heels wait a tick and share datagrams."""

@@ -1,4 +1,4 @@
-"""Getting each host's message for a window to every peer in its circle, before the deadline.
+"""Getting each host's message for a window to every peer in its peer group, before the deadline.
 
 The machine deals in masks of whose messages; the transport attaches the values.
 """
@@ -12,7 +12,7 @@ from operator import or_
 from detector.gossip.routes import SHARE, WANT, Send, places, rounds
 from detector.settings import Gossip
 
-# Messages leave this long after their circle takes up a window, so that hosts which share a CPU are all ready.
+# Messages leave this long after their peer group takes up a window, so that hosts which share a CPU are all ready.
 START_S = 0.02
 TICKS = 8  # repair attempts that fit into the deadline
 

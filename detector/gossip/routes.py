@@ -1,4 +1,4 @@
-"""Who forwards what to whom inside a circle.
+"""Who forwards what to whom inside a peer group.
 
 Hosts have places on a ring, and a set of them is a bit mask. In round r each host sends what it holds to the
 `fanout` hosts that lie multiples of (fanout + 1) ** r places ahead. Every message so follows a tree of its

@@ -9,15 +9,15 @@ from sklearn.metrics import roc_auc_score
 from torch.nn.utils import parameters_to_vector
 from torch_geometric.nn import GATConv
 
-from detector.deployable import DeployableLearner
-from detector.graph import Gat, embed_views, infomax_loss
-from detector.interface import Course, Deployment, Episode, score_circle, score_episode
-from detector.learner import Learner
-from detector.network import Network
-from detector.online import Host
-from detector.ppo import CHUNK, RecurrentPPO
+from detector.interface import Deployment, Episode, TrainingData, score_episode, score_peer_group
+from detector.learning.deployable import DeployableLearner
+from detector.learning.graph import Gat, embed_views, infomax_loss
+from detector.learning.learner import Learner
+from detector.learning.network import Network
+from detector.learning.online import Host
+from detector.learning.ppo import CHUNK, RecurrentPPO
+from detector.learning.running_odds import RunningOdds
 from detector.settings import LearnerOptions
-from detector.tallies import Tallies
 from detector.window import FEATURES
 
 
@@ -62,7 +62,7 @@ def test_an_update_sees_the_probabilities_that_the_policy_acted_on():
     inputs = {
         "features": torch.randn(*shape, len(FEATURES)),
         "label": torch.zeros(shape),
-        "clique": torch.randint(2, shape),
+        "peer_group": torch.randint(2, shape),
     }
     chunks, _ = trainer.roll_out(inputs, torch.zeros(3, 4, network.state_size))
     picked = torch.randperm(len(chunks))
@@ -72,7 +72,7 @@ def test_an_update_sees_the_probabilities_that_the_policy_acted_on():
 
 
 def centrally(gat, messages):
-    """The same weights in the stock sparse layers, on one whole clique."""
+    """The same weights in the stock sparse layers, on one whole peer group."""
     edges, layers = torch.cartesian_prod(*[torch.arange(len(messages))] * 2).T, []
     for dense in (gat.first, gat.second):
         layers.append(GATConv(*dense.weight.T.shape))
@@ -98,18 +98,18 @@ def test_a_hosts_embedding_is_the_central_one_of_the_peers_it_heard(hosts, cover
 
 def test_infomax_falls_well_below_chance_on_one_subnet(make_site):
     from detector.scaling import Scaler
-    from testbed.lessons import Lessons
-    from testbed.seeds import Purpose
+    from testbed.plan.seeds import Purpose
+    from testbed.training.data_set import DataSet
 
     site = make_site()
-    episodes = Lessons(site, Purpose.TRAIN, lambda *_: None).episodes(site.circle == 0)[:8]
+    episodes = DataSet(site, Purpose.TRAIN, lambda *_: None).episodes(site.peer_group == 0)[:8]
     windows = Scaler(episodes)(np.concatenate([episode.windows for episode in episodes], axis=1))
     graphs, network = torch.from_numpy(windows).transpose(0, 1), Network(LearnerOptions())
-    optimiser, clique = torch.optim.Adam(network.parameters(), 0.01), torch.ones(1, 6, 6, dtype=torch.bool)
+    optimiser, peer_group = torch.optim.Adam(network.parameters(), 0.01), torch.ones(1, 6, 6, dtype=torch.bool)
 
     def loss(features):
         return infomax_loss(
-            network.graph, network.message(features), clique, torch.ones(len(features), 6, dtype=torch.bool)
+            network.graph, network.message(features), peer_group, torch.ones(len(features), 6, dtype=torch.bool)
         )
 
     for _ in range(300):
@@ -119,7 +119,7 @@ def test_infomax_falls_well_below_chance_on_one_subnet(make_site):
     assert loss(graphs[2400:]) < 0.6 * 2 * math.log(2)
 
 
-def course():
+def training():
     """Two subnets. The first feature rises under attack in one, and falls in the other."""
     rng, subnet = np.random.default_rng(0), np.array([0, 0, 0, 1, 1, 1])
     label = (rng.random((8, 6, 12)) < 0.3).repeat(10, axis=2).astype(np.int8)
@@ -127,31 +127,31 @@ def course():
     windows[..., 0] += 2 * label * np.where(subnet, -1, 1)[:, None]
     episodes = [Episode(list("abcdef"), subnet, *pair) for pair in zip(windows, label, strict=True)]
 
-    def judge(scores, _):
+    def evaluate(scores, _):
         return 0, np.quantile(np.array(scores)[label[1:] == 0], 0.99)
 
-    return Course(lambda: episodes[1:], lambda: episodes[1:2], judge, 3.0, 0, lambda _: None), episodes[0]
+    return TrainingData(lambda: episodes[1:], lambda: episodes[1:2], evaluate, 3.0, 0, lambda _: None), episodes[0]
 
 
 @pytest.mark.parametrize(("policy", "count"), [("shared", 1), ("subnet", 2), ("host", 6)])
 def test_hosts_act_on_the_policy_that_is_theirs(policy, count):
-    lessons, unseen = course()
+    data_set, unseen = training()
     learner = Learner(LearnerOptions(policy=policy, updates=100))
-    learner.fit(lessons)
+    learner.fit(data_set)
     assert roc_auc_score(unseen.label.ravel(), score_episode(learner, unseen).ravel()) > 0.85
     alike = Episode(unseen.names, np.zeros(6), unseen.windows[[0] * 6], unseen.label)
     assert len(np.unique(score_episode(learner, alike).round(2), axis=0)) == count
 
 
 def test_encoders_that_go_on_learning_are_kept_together_by_averaging(monkeypatch):
-    lessons, unseen = course()
+    data_set, unseen = training()
     learner = DeployableLearner(LearnerOptions(online=True, updates=30))
-    learner.fit(lessons)
+    learner.fit(data_set)
 
     def moved_and_apart():
         online, heard = learner.deployed(Deployment()), np.random.default_rng(0).random((6, 120, 6)) < 0.6
         state = online.start(unseen.names)
-        score_circle(online, unseen.names, unseen.windows, heard | np.eye(6, dtype=bool)[:, None], state)
+        score_peer_group(online, unseen.names, unseen.windows, heard | np.eye(6, dtype=bool)[:, None], state)
         weights = torch.stack([parameters_to_vector(host.graph.parameters()) for host in state])
         return (weights.mean(dim=0) - state[0].trained).norm(), weights.std(dim=0).norm()
 
@@ -162,17 +162,17 @@ def test_encoders_that_go_on_learning_are_kept_together_by_averaging(monkeypatch
 
 
 def test_benign_scores_run_no_higher_when_peers_are_missing():
-    lessons, _ = course()
+    data_set, _ = training()
     learner = Learner(LearnerOptions(updates=100))
-    learner.fit(lessons)
+    learner.fit(data_set)
 
     def tail(heard, hosts=(0, 1, 2)):
         scores = [
-            score_circle(learner, "abc", e.windows[rows], heard, learner.start("abc"))[
+            score_peer_group(learner, "abc", e.windows[rows], heard, learner.start("abc"))[
                 (e.label[rows] == 0) & np.isin(range(3), hosts)[:, None]
             ]
-            for e in lessons.train()
-            for rows in e.cliques()
+            for e in data_set.train()
+            for rows in e.peer_groups()
         ]
         return np.quantile(np.concatenate(scores), 0.99)
 
@@ -183,10 +183,10 @@ def test_benign_scores_run_no_higher_when_peers_are_missing():
 
 def test_compiled_tallies_match_the_hidden_markov_model_and_its_gradient():
     evidence, carried = (3 * torch.randn(2, 9, 3, dtype=torch.float64)).requires_grad_(), torch.rand(2, 3).double()
-    tallies, after = Tallies.apply(evidence, carried)
+    odds_by_kind, after = RunningOdds.apply(evidence, carried)
     for step in range(9):
         tally = carried + evidence[:, step]
-        assert torch.allclose(tallies[:, step], tally)
+        assert torch.allclose(odds_by_kind[:, step], tally)
         carried = torch.nn.functional.softplus(tally) - torch.nn.functional.softplus(tally - 8)
     assert torch.allclose(after, carried)
-    assert torch.autograd.gradcheck(lambda e: Tallies.apply(e, torch.zeros(2, 3).double())[0], evidence)
+    assert torch.autograd.gradcheck(lambda e: RunningOdds.apply(e, torch.zeros(2, 3).double())[0], evidence)

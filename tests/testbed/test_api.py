@@ -44,7 +44,7 @@ def test_a_sweeps_tables_join_its_cells_and_names_stay_text(small, tmp_path):
 def test_help_and_check_load_nothing_heavy_and_simulate_nothing_of_linux(small, tmp_path):
     program = """
 import sys
-sys.modules |= dict.fromkeys(["fcntl", "resource", "mininet", "topology.seal", "testbed.live", "distributed"])
+sys.modules |= dict.fromkeys(["fcntl", "resource", "mininet", "topology.seal", "testbed.engine.emulate", "distributed"])
 import testbed.cli
 assert "numpy" not in sys.modules
 testbed.load(sys.argv[1]).check()

@@ -6,9 +6,9 @@ import pytest
 
 from notation import RunError
 from topology import seal
-from topology.lanes import LANE_PORT
 from topology.network import Network
 from topology.plan import dotted, mac, make_plan
+from topology.port_maps import MAPPED_PORT
 from topology.probe import probe
 from topology.settings import Topology
 
@@ -101,14 +101,14 @@ def test_jitter_that_netem_would_cut_goes_through_the_relay(in_seal):
 def test_planned_pings_cross_nat_and_balancer_by_their_id(in_seal):
     plan = shop()
     store = plan.balancers["store"].node
-    lanes = [(0, store, 4, 1025), (1, store, 5, 40000), (2, 3, 3, 260)]
+    port_maps = [(0, store, 4, 1025), (1, store, 5, 40000), (2, 3, 3, 260)]
     address, public = [dotted(each) for each in plan.address], dotted(plan.nats["gate"])
 
     def ping():
         from scapy.layers.inet import ICMP, IP, Ether
 
         network, seen = Network(plan), []
-        network.arm(np.array(lanes, LANE_PORT))
+        network.arm(np.array(port_maps, MAPPED_PORT))
 
         def cross(sender, receiver, to, kind, number):
             with network.inside(network.name(receiver)):
@@ -120,12 +120,12 @@ def test_planned_pings_cross_nat_and_balancer_by_their_id(in_seal):
             packet = Ether(tap.recv(1514))
             return packet[IP].src, packet[IP].dst, packet[ICMP].id
 
-        for client, target, server, number in lanes:
+        for client, target, server, number in port_maps:
             seen.append(cross(client, server, address[target], "echo-request", number))
             seen.append(cross(server, client, public, "echo-reply", number))
         return seen
 
     expected = []
-    for client, target, server, number in lanes:
+    for client, target, server, number in port_maps:
         expected += [(public, address[server], number), (address[target], address[client], number)]
     assert in_seal(ping) == expected

@@ -18,7 +18,7 @@ from traffic.readers.recording import WHOLE, Span, require_flows
 from traffic.readers.source import TooLarge, are_captures
 
 if TYPE_CHECKING:
-    from traffic.readers.logs import Watcher
+    from traffic.readers.logs.reader import Watcher
 
 Labels = Path | str | Sequence[LabelRule | dict[str, Any]]
 
@@ -54,7 +54,7 @@ def scan(
     """As `read`, but the recording may be empty and, with `watch`, may lack what a replay needs."""
     rules, packet_labels = _sort_labels(labels)
     if are_captures(paths):
-        from traffic.readers.captures import read_captures
+        from traffic.readers.captures.reader import read_captures
 
         read_files = partial(read_captures, paths, packets, packet_labels)
     elif packet_labels:
@@ -63,7 +63,7 @@ def scan(
             "log, write a schedule with the columns name, src, dst, start and end"
         )
     else:
-        from traffic.readers.logs import read_logs
+        from traffic.readers.logs.reader import read_logs
 
         read_files = partial(read_logs, paths, packets, columns, watch)
     recording = None

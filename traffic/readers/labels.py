@@ -1,4 +1,4 @@
-"""Labels: those in a log's own cells, and those given beside a recording, by schedule or for each packet."""
+"""Labels that are given beside a recording, by schedule or for each packet."""
 
 import re
 from bisect import bisect_left
@@ -15,43 +15,17 @@ from pydantic import ValidationError
 from notation import InputError
 from traffic import flows as f
 from traffic.readers import source as limits
-from traffic.readers.cells import Cells, distinct_cells, protocol, tidy, trim
 from traffic.readers.columns import LabelRule
-from traffic.readers.formats import SCHEDULE, Format, keyword
-from traffic.readers.layout import columns_found, plain
-from traffic.readers.rows import blocks, whole_lines
+from traffic.readers.logs.attacks import Attacks
+from traffic.readers.logs.cells import Cells, distinct_cells, protocol, tidy, trim
+from traffic.readers.logs.formats import SCHEDULE
+from traffic.readers.logs.layout import columns_found, plain
+from traffic.readers.logs.rows import blocks, whole_lines
 from traffic.readers.source import check_limit, opened
 
 _HEADING = re.compile(r"x|y|labels?|class|target|is.+")  # above one label for each packet
 _REMARK = re.compile(r"^(id)?$|comment|note|remark|descr|reference|name|label|category")  # columns that match no flows
 _ROUNDING = 1e-6  # seconds
-
-
-class Attacks:
-    """Numbers attacks from 1 as it meets their labels."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, tuple[int, str]] = {}  # by name in lower case: number, first spelling
-        self.written: dict[str, set[str]] = {"label": set(), "category": set()}
-
-    @property
-    def names(self) -> list[str]:
-        return [name for _, name in self._known.values()]
-
-    def number(self, found: Format, label: str, category: str = "") -> int:
-        if not tidy(label) and keyword(label) in found.benign:  # such as "none", which elsewhere is no value
-            return f.BENIGN
-        label, category = tidy(label), tidy(category)
-        self.written["label"].add(label)
-        self.written["category"].add(category)
-        label, category = found.relabel(label, category)
-        word = keyword(label or category)
-        if word in found.benign:
-            return f.BENIGN
-        if not word or word in found.unlabelled:
-            return f.UNLABELLED
-        name = category or ("attack" if word in ("1", "true") else label)
-        return self._known.setdefault(name.lower(), (len(self._known) + 1, name))[0]
 
 
 def is_schedule(path: Path) -> bool:

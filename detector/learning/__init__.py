@@ -1,0 +1,1 @@
+"""The learning detectors: `ppo_dgi` and its ablations."""

@@ -1,0 +1,1 @@
+"""Wrappers that let a detector hear only some of its peers."""

@@ -1,0 +1,65 @@
+"""A detector that stands before another, and lets it hear only some of its peers."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from detector.interface import Deployment, Detector, Peers
+
+_T = TypeVar("_T")
+
+
+class PeerFilter(Detector):
+    """A host's state is the inner detector's, and a `memory` of the screen's own that is None at first."""
+
+    def __init__(self, inner: Detector) -> None:
+        self.inner, self.width, self.stepwise, self.teachable = inner, inner.width, inner.stepwise, inner.teachable
+
+    def admit(self, peers: Peers, memory: np.ndarray) -> Peers:
+        raise NotImplementedError
+
+    def opinion(self, name: str, memory: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def deployed(self, deployment: Deployment) -> Detector:
+        peer_filter = copy.copy(self)
+        PeerFilter.__init__(peer_filter, self.inner.deployed(deployment))
+        return peer_filter
+
+    def start(self, names: Sequence[str]) -> np.ndarray:
+        inner = self.inner.start(names)
+        state = np.empty(len(names), [("inner", inner.dtype, inner.shape[1:]), ("memory", object)])
+        state["inner"] = inner
+        return state
+
+    def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
+        return self.inner.share(windows, state["inner"])
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        admitted = self.admit(peers, state["memory"])
+        admitted.heard[np.arange(len(peers.own)), :, peers.own] = True
+        scores = self.inner.score(windows, admitted, state["inner"])
+        self.graph_s = self.inner.graph_s
+        return scores
+
+    def advise(self, verdicts: np.ndarray, state: np.ndarray) -> None:
+        self.inner.advise(verdicts, state["inner"])
+
+    def opinions(self, names: Sequence[str], state: np.ndarray) -> list[dict[str, Any]]:
+        hosts = zip(self.inner.opinions(names, state["inner"]), names, state["memory"], strict=True)
+        return [inner | (self.opinion(name, memory) if memory else {}) for inner, name, memory in hosts]
+
+
+def once_for_each_view(
+    step: Callable[[Any, np.ndarray], tuple[Any, _T]], memory: np.ndarray, heard: np.ndarray
+) -> Iterator[_T]:
+    """Each host's `step` from its memory and what it heard to its next memory and a result. Hosts that have
+    always heard the same share one memory, so a whole peer group mostly costs what one host does."""
+    taken = {}
+    for host, before in enumerate(memory.tolist()):
+        if (view := (id(before), heard[host].tobytes())) not in taken:
+            taken[view] = step(before, heard[host])
+        memory[host], result = taken[view]
+        yield result

@@ -1,0 +1,215 @@
+"""The adapter that puts a user's class behind the array interface, with a copy for each host."""
+
+import copy
+import math
+import operator
+import pickle
+import random
+import sys
+import types
+import zlib
+from collections.abc import Callable, MutableMapping, MutableSequence, MutableSet, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from detector.interface import Deployment, Detector, Episode, Peers, TrainingData
+from detector.plugins.check import no_class, no_score
+from detector.plugins.guard import Guard, next_call
+from detector.plugins.seeding import seed_all
+from detector.window import FEATURES
+from notation import RunError
+
+CALL_LIMIT_S, FIT_LIMIT_S = 5.0, 3600.0
+MOST_SHARED = 64
+_EXACT = 2**24  # a float32 holds every integer up to this
+_CONTAINERS = MutableSequence, MutableMapping, MutableSet, np.ndarray
+
+
+@dataclass(slots=True)
+class Peer:
+    host: str
+    values: list[float]
+    age: float  # seconds; 0 unless this window's message is missing and the one before stands in
+
+
+@dataclass
+class _Host:
+    user: Any
+    previous: dict[str, list[float]]
+
+
+class Plugin(Detector):
+    stepwise = True
+
+    def __init__(self, use: str, options: dict[str, Any], seed: int = 0) -> None:
+        super().__init__(options)
+        file, _, self._name = use.rpartition(":")
+        self._file, self._source = file, Path(file).read_bytes()
+        self._guard, self._seed = Guard(file, self._name), seed
+        self._wide: list[int] = []  # places in a message that hold a large integer, and take a second float32
+        self._draws: tuple[int, ...] = ()  # with the count of starts, seeds what `share` and `score` draw
+        self._starts = 0
+        classes = {name: value for name, value in self._execute().items() if isinstance(value, type)}
+        if self._name not in classes:
+            raise no_class(file, self._name, classes)
+        if not hasattr(classes[self._name], "score"):
+            raise no_score(file, self._name)
+        with self._guard(FIT_LIMIT_S):
+            self._user = classes[self._name](**options)
+            _own_containers(self._user)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The source travels too: code pickled by value would lose the file name that errors need."""
+        return vars(self) | {"_user": cloudpickle.dumps(self._user)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._execute()
+        self._user = pickle.loads(self._user)
+
+    def _execute(self) -> dict[str, Any]:
+        module = types.ModuleType(f"detector_{zlib.crc32(self._source):08x}")
+        module.__file__, sys.modules[module.__name__] = self._file, module
+        seed_all(self._seed)  # the constructor and `fit` draw on from here, unless the user's code sets a seed
+        with self._guard(FIT_LIMIT_S):
+            exec(compile(self._source, self._file, "exec"), vars(module))
+        return vars(module)
+
+    def fit(self, training: TrainingData) -> None:
+        self._window = training.window
+        if hasattr(self._user, "fit"):
+            tables = _table(training.train()), _table(training.validation())
+            with self._guard(FIT_LIMIT_S):
+                self._user.fit(*tables)
+        self._draws = random.getrandbits(64), int(np.random.randint(2**31))
+        if hasattr(self._user, "share"):
+            sample = dict(zip(FEATURES, training.validation()[0].windows[0, 0].tolist(), strict=True))
+            [first] = self._call([(copy.deepcopy(self._user).share, sample)], _numbers)
+            if len(first) > MOST_SHARED:
+                raise self._failure(self._user.share, f"shares {len(first)} values; the limit is {MOST_SHARED}")
+            self._wide = [place for place, value in enumerate(first) if isinstance(value, int)]
+            self.width = len(first) + len(self._wide)
+
+    def deployed(self, deployment: Deployment) -> Detector:
+        """A run draws other numbers than the calibration did, and than a run with another seed."""
+        running = object.__new__(Plugin)
+        vars(running).update(vars(self), _draws=(*self._draws, deployment.seed))
+        return running
+
+    def start(self, names: Sequence[str]) -> np.ndarray:
+        seed_all(self._draws, self._starts, *map(str, names))
+        self._starts += 1
+        return np.array([_Host(copy.deepcopy(self._user), {}) for _ in names])
+
+    def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
+        if not hasattr(self._user, "share"):
+            return super().share(windows, state)
+        calls = [(host.user.share, row) for host, row in zip(state, _rows(windows), strict=True)]
+        return np.array([*map(self._pack, self._call(calls, _numbers))], np.float32)[:, None]
+
+    def _pack(self, values: list[float]) -> list[float]:
+        """The values, and then what float32 rounds off each wide one."""
+        if len(values) != (count := self.width - len(self._wide)):
+            raise self._failure(self._user.share, f"shared {len(values)} values, but {count} at first")
+        if not self._wide and int not in map(type, values):
+            return values
+        remainders = {place: _rounded(values[place] - _rounded(values[place])) for place in self._wide}
+        for place, value in enumerate(values):
+            if isinstance(value, int) and _rounded(value) + remainders.get(place, 0) != value:
+                advice = "split it into parts below 2**24, as divmod(n, 65536) does an address, or share float(n)"
+                raise self._failure(self._user.share, f"shared the integer {value}, which would be rounded; {advice}")
+        return [*values, *remainders.values()]
+
+    def _unpack(self, messages: np.ndarray) -> list[list[float]]:
+        if not self._wide:
+            return messages.tolist()
+        values, remainders = np.split(messages.astype(np.float64), [-len(self._wide)], axis=1)
+        values[:, self._wide] += remainders
+        return values.tolist()
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        messages, calls = [*zip(peers.names, self._unpack(peers.values[:, 0]), strict=True)], []
+        rows = zip(state, _rows(windows), peers.own.tolist(), peers.heard[:, 0].tolist(), strict=True)
+        for host, window, own, heard in rows:
+            heard[own] = False
+            fresh = dict(compress(messages, heard))
+            known = [Peer(name, values[:], 0.0) for name, values in fresh.items()]
+            if len(fresh) < len(messages) - 1:
+                known += [Peer(name, old[:], self._window) for name, old in host.previous.items() if name not in fresh]
+            host.previous = fresh
+            calls.append((host.user.score, window, known))
+        return np.array(self._call(calls, _finite))[:, None]
+
+    def _call(self, calls: Sequence[tuple], check: Callable[[Any], Any]) -> list[Any]:
+        """Each is a method and its arguments."""
+        results = []
+        with self._guard(CALL_LIMIT_S):
+            for method, *arguments in calls:
+                next_call()
+                results.append(method(*arguments))
+        for number, result in enumerate(results):
+            try:
+                results[number] = check(result)
+            except (TypeError, ValueError, OverflowError):
+                wanted = "a finite number" if check is _finite else "a list of finite numbers"
+                raise self._failure(calls[number][0], f"returned {result!r:.60}; it must return {wanted}") from None
+        return results
+
+    def _failure(self, method: Any, problem: str) -> RunError:
+        return RunError(f"{self._file}:{method.__code__.co_firstlineno}: {self._name}.{method.__name__} {problem}")
+
+
+def _own_containers(user: Any) -> None:
+    """Move the likes of `history = []` from the class to the object, or all simulated hosts would fill one list."""
+    for kind in type(user).__mro__ if hasattr(user, "__dict__") else ():
+        for name, value in vars(kind).items():
+            if isinstance(value, _CONTAINERS) and not name.startswith("__") and getattr(user, name) is value:
+                vars(user)[name] = value
+
+
+def _finite(value: Any) -> float:
+    if isinstance(value, str) or not math.fabs(value) < 3e38:  # what float32 can carry; false for NaN
+        raise ValueError
+    return float(value)
+
+
+def _numbers(values: Any) -> list[float]:
+    """Floats, except that an integer too large for a float32 stays an int."""
+    return [number if -_EXACT <= (number := _finite(value)) <= _EXACT else _large(value) for value in values]
+
+
+def _large(value: Any) -> float:
+    try:
+        return operator.index(value)
+    except TypeError:
+        return float(value)
+
+
+def _rounded(value: float) -> float:
+    return float(np.float32(value))
+
+
+def _rows(windows: np.ndarray) -> list[dict[str, float]]:
+    return [dict(zip(FEATURES, row, strict=True)) for row in windows[:, 0].tolist()]
+
+
+def _table(episodes: Sequence[Episode]) -> Any:
+    import polars as pl  # here, because live agents fork, and its threads do not survive that
+
+    return pl.concat(
+        pl.DataFrame(
+            {
+                "episode": np.full(e.label.size, number),
+                "host": np.repeat(e.names, e.label.shape[1]),
+                "window": np.tile(np.arange(e.label.shape[1]), len(e.names)),
+                "label": np.sign(e.label).ravel(),
+                **dict(zip(FEATURES, e.windows.reshape(-1, len(FEATURES)).T.astype(np.float64), strict=True)),
+            }
+        ).filter(pl.col("label") >= 0 if (e.label >= 0).any() else True)
+        for number, e in enumerate(episodes)
+    )

@@ -1,0 +1,1 @@
+"""What each command does. This is the top layer: it joins all the others."""

@@ -1,0 +1,144 @@
+"""Controls: traffic and messages on which a sound detector must show no skill."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import bdtrc
+from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
+
+from detector.interface import Detector, Peers, score_episode
+from testbed.commands.audit.subject import Audit, Finding, MessageLog
+from testbed.metrics import detection
+from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.workload import Attack, Burst, build, plan_run
+
+CROWD, CROWD_S, MOST_CROWDS_ALERTED = 3, 45.0, 0.3
+
+
+def no_attack(audit: Audit) -> list[Finding]:
+    """Hours of the scenario without its attacks: each threshold keeps its budget."""
+    budget = audit.site.scenario.detectors.false_alerts
+    quiet = replace(audit.site, attacks=[], duration=audit.affordable(10 / budget))
+    observed, hours, findings = audit.observe(plan_run(quiet)), quiet.duration / 3600, []
+    for model in audit.calibrated():
+        alerting = (audit.score(model, observed) > model.threshold).any(axis=0)
+        count = detection.count_incidents(np.flatnonzero(alerting), audit.site.window)
+        # The threshold is itself an estimate, so compare the two Poisson counts, as a binomial.
+        calibrated_s = model.calibration.seconds
+        chance = bdtrc(count - 1, count + round(budget * calibrated_s), hours / (hours + calibrated_s / 3600))
+        findings.append(
+            (
+                chance > 0.002,
+                f"{model.name}: {count} false alerts in {hours:.1f} h, budget {budget * 3600 * hours:.1f}",
+            )
+        )
+    return findings
+
+
+def flash_crowd(audit: Audit) -> list[Finding]:
+    """Each steady stream in turn triples: a detector that learnt from labels does not take that for an attack."""
+    if not audit.steady:
+        return [(True, "there is no steady benign stream to swell")]
+    surge = {"rate_per_target": None, "length": CROWD_S}
+    crowds = [
+        replace(r, settings=r.settings.model_copy(update=surge | {"rate": (CROWD - 1) * r.flows_per_s}))
+        for r in audit.steady
+    ]
+    observed, findings = audit.observe(audit.repeated([(crowd, True) for crowd in crowds], "crowds")), []
+    label_free = {c.label for c in audit.site.scenario.detectors.run if c.entry and c.entry.anomaly}
+    for model in audit.calibrated():
+        alerted = [
+            d.caught is not False
+            for d in detection.delays(audit.score(model, observed), model.threshold, observed.truth)
+        ]
+        excused = ", as an anomaly detector should" if model.name in label_free else ""
+        passed = bool(excused) or sum(alerted) <= max(MOST_CROWDS_ALERTED * len(alerted), 2)
+        findings.append((passed, f"{model.name}: alerts in {sum(alerted)} of {len(alerted)} crowds{excused}"))
+    return findings
+
+
+def twin(audit: Audit) -> list[Finding]:
+    """Half the benign flows are labelled as attacks now and then, and nothing else changes: all are at chance."""
+    spans = audit.attacked.truth.attacks
+    benign = [Burst(stream, (0.0, audit.attacked.workload.duration), False) for stream in audit.steady]
+    plain = build(
+        audit.site, benign, audit.attacked.workload.duration, RandomStreams(Purpose.RUN, audit.site.scenario.seed, 1)
+    )
+    flows, rng = plain.flows.copy(), np.random.default_rng(audit.site.scenario.seed)
+    for number, span in enumerate(spans, 1):
+        during = (flows["start"] >= span.start) & (flows["start"] + flows["duration"] < span.end)
+        flows["attack"][during & (rng.random(len(flows)) < 0.5)] = number
+    observed = audit.observe(replace(plain, flows=flows, attacks=[Attack("twin", "twin")] * len(spans)))
+    stretch = audit.observe(replace(plain, duration=min(spans[0].end, plain.duration))).windows
+    same = np.array_equal(stretch, observed.windows[:, : stretch.shape[1]])
+    findings = [(same, f"labels {'do not change' if same else 'CHANGE'} the features")]
+    blocks = np.searchsorted(
+        [span.start for span in spans], np.arange(observed.windows.shape[1]) * audit.site.window + audit.site.window
+    )
+    for model in audit.models:
+        scores, placed = audit.score(model, observed), audit.site.placed(model.name)
+        # Ranks are taken host by host, and the spread between twins gives the error.
+        ranks, attacked = rankdata(scores[placed], axis=1) / scores.shape[1], observed.truth.label[placed] > 0
+        ranks, attacked = ranks[attacked.any(axis=1)], attacked[attacked.any(axis=1)]
+        gaps = [
+            ranks[inside].mean() - ranks[outside].mean()
+            for block in range(1, len(spans) + 1)
+            if (inside := attacked & (blocks == block)).any() and (outside := ~attacked & (blocks == block)).any()
+        ]
+        gap, error = (np.mean(gaps), np.std(gaps, ddof=1) / math.sqrt(len(gaps))) if len(gaps) > 1 else (0, 0)
+        findings.append((abs(gap) <= max(4 * error, 0.02), f"{model.name}: ROC-AUC {0.5 + gap:.3f} +- {2 * error:.3f}"))
+    return findings
+
+
+def shuffled_peers(audit: Audit) -> list[Finding]:
+    """With peers' messages taken from other windows, the gain over a host alone vanishes.
+
+    A little may stay: a detector that is used to peers can use its own packets better beside false ones
+    than beside none.
+    """
+    talkers = [model for model in audit.models if model.width]
+    if not talkers:
+        return [(True, "no detector uses its peers")]
+    observed = audit.attacked
+    # The first attacked subnet stands for all, since this control scores host by host.
+    rows = np.array(audit.site.peer_groups[audit.site.peer_group[observed.truth.attacks[0].agents[0]]])[:32]
+    label = observed.truth.label[rows]
+
+    def auc(detectors: Iterable[Detector], groups: Sequence[np.ndarray]) -> float:
+        episodes = [audit.episode(observed, group) for group in groups]
+        return roc_auc_score(label.ravel() > 0, np.concatenate([*map(score_episode, detectors, episodes)]).ravel())
+
+    here = [model for model in audit.models if audit.site.placed(model.name)[rows].all()]
+    alone = max((auc((model.load() for _ in rows), list(rows[:, None])) for model in here), default=0.5)
+    findings = []
+    for model in [model for model in talkers if model in here]:
+        logged = MessageLog(model.load())
+        together = auc([logged], [rows])
+        shuffled = auc([_Shuffled(model.load(), logged.messages())], [rows])
+        findings.append(
+            (
+                shuffled - alone <= max(0.02, (together - alone) / 4),
+                f"{model.name}: ROC-AUC {together:.3f}, shuffled {shuffled:.3f}; best alone {alone:.3f}",
+            )
+        )
+    return findings
+
+
+class _Shuffled(MessageLog):
+    """Hands each host its peers' messages from random windows of an earlier tape."""
+
+    def __init__(self, detector: Detector, messages: np.ndarray) -> None:
+        super().__init__(detector)
+        self._messages, self._rng = messages, np.random.default_rng(0)
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        others, scores = self._messages[:, self._rng.integers(self._messages.shape[1], size=windows.shape[1])], []
+        for host in range(len(windows)):
+            values, one = others.copy(), slice(host, host + 1)
+            values[host] = peers.values[host]
+            heard = replace(peers, own=peers.own[one], values=values, heard=peers.heard[one])
+            scores.append(self.detector.score(windows[one], heard, state[one]))
+        return np.concatenate(scores)

@@ -1,0 +1,108 @@
+"""Leak checks: ways in which labels, the future or the run's own traffic could reach a detector."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
+
+from testbed.commands.audit.subject import Audit, Finding
+from testbed.plan.seeds import Purpose
+from testbed.plan.site import Site
+from testbed.plan.workload import Workload, plan_run
+from testbed.training.data_set import DataSet
+from testbed.training.episodes import make_episode
+from testbed.training.sizing import training_attacks, training_site
+
+GIVEAWAY_AUC, CLOCK_AUC = 0.8, 0.62
+_VARIATIONS = 4  # training episodes whose flows are checked
+
+
+def giveaways(audit: Audit) -> list[Finding]:
+    """No header field that is not part of an attack's shape tells the label, in a run or in the variations that
+    detectors learn from. Neither does the clock."""
+    taught = training_site(audit.site)
+    variations = [make_episode(taught, Purpose.TRAIN, number) for number in range(_VARIATIONS)]
+    findings = _header_fields("", [audit.attacked.workload], audit.site.window)
+    findings += [*_header_fields(" in training", variations, audit.site.window), _ports(taught, variations)]
+    truths = DataSet(taught, Purpose.TRAIN, lambda *_: None).truths
+    if len(truths) < 20:
+        return [*findings, (True, f"the clock in training: not tested, with only {len(truths)} episodes")]
+    attacked = np.array([(truth.label > 0).any(axis=0) for truth in truths])
+    clock = np.broadcast_to(np.arange(attacked.shape[1]), attacked.shape)
+    return [*findings, _predicts("the clock in training", clock.ravel(), attacked.ravel(), CLOCK_AUC)]
+
+
+def _header_fields(where: str, workloads: Sequence[Workload], window: float) -> list[Finding]:
+    flows, public = (np.concatenate(parts) for parts in zip(*((w.flows, w.public) for w in workloads), strict=True))
+    rows = np.flatnonzero(np.isin(flows["server"], flows["server"][flows["attack"] > 0]))
+    rows = rows[:: len(rows) // 200_000 + 1]
+    fields = {
+        "source address": public,
+        "source port": flows["sport"],
+        "sequence number": flows["seed"],  # from which it is drawn
+        "round-trip time": flows["lag"],
+        "time within the window": flows["start"] % window,
+    }
+    attack = flows["attack"][rows] > 0
+    return [_predicts(name + where, values[rows], attack, GIVEAWAY_AUC) for name, values in fields.items()]
+
+
+def _ports(site: Site, variations: Sequence[Workload]) -> Finding:
+    """A variation of an attack goes to a port that the attack itself goes to."""
+    ports = {stream.name: site.ports(stream, attack=True)[stream.targets] for stream in training_attacks(site)}
+    strays = set()
+    for workload in variations:
+        for number, attack in enumerate(workload.attacks, 1):
+            if (usual := ports[f"attacks.{attack.name}"]).all():
+                strays |= set(np.setdiff1d(workload.flows["dport"][workload.flows["attack"] == number], usual).tolist())
+    return (
+        not strays,
+        f"ports that attacks use only in training: {', '.join(map(str, sorted(strays))) or 'none'}",
+    )
+
+
+def _predicts(name: str, values: np.ndarray, attack: np.ndarray, limit: float) -> Finding:
+    """Can a small tree, grown on the first half, tell the second half's labels from this one value?"""
+    half = len(values) // 2
+    if len(np.unique(attack[half:])) < 2:
+        return True, f"{name}: not tested, since these hosts get no benign flows"
+    column = values.astype(np.float64)[:, None] - float(values.min())
+    tree = DecisionTreeClassifier(max_leaf_nodes=32, random_state=0).fit(column[:half], attack[:half])
+    auc = roc_auc_score(attack[half:], tree.predict_proba(column[half:])[:, -1])
+    return auc < limit, f"{name}: ROC-AUC {auc:.2f}"
+
+
+def truncation(audit: Audit) -> list[Finding]:
+    """Cutting the trace short leaves the earlier scores as they were: nothing reads the future."""
+    whole = audit.attacked
+    cut = audit.observe(
+        replace(whole.workload, duration=(whole.truth.windows_of(whole.truth.attacks[0]).start + 3) * audit.site.window)
+    )
+    findings = []
+    for model in audit.models:
+        short = audit.score(model, cut)
+        change = np.nanmax(abs(short - audit.score(model, whole)[:, : short.shape[1]]) / (1 + abs(short)))
+        findings.append((change < 1e-3, f"{model.name}: scores change by at most {change:.1e}"))
+    return findings
+
+
+def seeds(audit: Audit) -> list[Finding]:
+    """Training, calibration and the run draw different flows, even when given the same seed."""
+    scenario = audit.site.scenario
+    same_seed = replace(
+        audit.site,
+        scenario=scenario.model_copy(update={"seed": scenario.detectors.training.seed}),
+        duration=min(audit.site.duration, 600),
+    )
+    drawn = {
+        "the run": plan_run(same_seed),
+        "training": make_episode(training_site(audit.site), Purpose.TRAIN, 0),
+        "calibration": make_episode(audit.site, Purpose.VALIDATE, 0),
+    }
+    names, findings = list(drawn), []
+    for one, other in zip(names, names[1:] + names[:1], strict=True):
+        shared = np.isin(drawn[one].flows["seed"], drawn[other].flows["seed"]).mean()
+        findings.append((shared < 0.01, f"{one} shares {shared:.1%} of its flows' draws with {other}"))
+    return findings

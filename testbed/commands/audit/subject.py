@@ -1,0 +1,100 @@
+"""What the checks of an audit work on: simulated stretches of a site, and its models' scores and messages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detector.interface import Detector, Episode, Peers, score_episode
+from testbed.engine.models import Model
+from testbed.engine.observation import observe
+from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.site import ResolvedStream, Site
+from testbed.plan.truth import Truth, find_truth
+from testbed.plan.workload import Burst, Workload, build
+from testbed.training.sizing import packets_per_window
+
+PACKETS = 25e6  # the most that one control may take
+REPEATS = 30  # of attacks, twins and crowds
+Finding = tuple[bool, str]  # whether it passed, and what was seen
+
+
+@dataclass
+class Observed:
+    workload: Workload
+    windows: np.ndarray
+    truth: Truth
+
+
+@dataclass
+class Audit:
+    site: Site
+    models: Sequence[Model]
+
+    @cached_property
+    def steady(self) -> list[ResolvedStream]:
+        return [r for r in self.site.benign if r.settings.at is None and r.settings.length is None]
+
+    @cached_property
+    def attacked(self) -> Observed:
+        """The scenario's attacks, over and over, on its steady traffic."""
+        return self.observe(self.repeated([(stream, True) for stream in self.site.attacks], "attacks"))
+
+    def affordable(self, seconds: float) -> float:
+        return min(seconds, PACKETS / packets_per_window(self.site) * self.site.window)
+
+    def repeated(self, events: list[tuple[ResolvedStream, bool]], name: str) -> Workload:
+        """The events in turn, with rests between them that are at least as long as they are."""
+        randomness, longest = (
+            RandomStreams(Purpose.RUN, self.site.scenario.seed),
+            max(min(r.settings.length or 60, 300) for r, _ in events),
+        )
+        period = 2 * longest + 40 * self.site.window
+        count = max(int(self.affordable(REPEATS * period) / period), 4)
+        starts = (np.arange(count) + randomness(name).uniform(0.3, 0.5, count)) * period
+        bursts = [Burst(stream, (0.0, count * period), False) for stream in self.steady]
+        for number, start in enumerate(starts.tolist()):
+            stream, attack = events[number % len(events)]
+            bursts.append(Burst(stream, (start, min(stream.settings.length or 60, 300)), attack))
+        return build(self.site, bursts, count * period, randomness)
+
+    def observe(self, workload: Workload) -> Observed:
+        seen = observe(self.site, workload, RandomStreams(Purpose.RUN, self.site.scenario.seed))
+        return Observed(
+            workload, np.stack([window.windows for window in seen], axis=1), find_truth(self.site, workload)
+        )
+
+    def score(self, model: Model, observed: Observed) -> np.ndarray:
+        placed, scores = self.site.placed(model.name), np.full(observed.windows.shape[:2], np.nan, np.float32)
+        scores[placed] = score_episode(model.load(), self.episode(observed, placed))
+        return scores
+
+    def episode(self, observed: Observed, agents: np.ndarray) -> Episode:
+        names = np.array(self.site.names)[agents].tolist()
+        return Episode(names, self.site.peer_group[agents], observed.windows[agents], observed.truth.label[agents])
+
+    def calibrated(self) -> list[Model]:
+        return [model for model in self.models if model.calibration.method != "fixed"]
+
+
+class MessageLog(Detector):
+    """A detector whose messages are recorded as it scores one peer group."""
+
+    def __init__(self, detector: Detector) -> None:
+        self.detector, self.stepwise = detector, detector.stepwise
+        self._blocks: list[np.ndarray] = []
+
+    def messages(self) -> np.ndarray:
+        """(hosts, windows, floats)"""
+        return np.concatenate(self._blocks, axis=1)
+
+    def start(self, names: Sequence[str]) -> np.ndarray:
+        return self.detector.start(names)
+
+    def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
+        self._blocks.append(self.detector.share(windows, state))
+        return self._blocks[-1]
+
+    def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
+        return self.detector.score(windows, peers, state)

@@ -1,0 +1,94 @@
+"""`check`: the checks of a run without the run, and what it would take.
+
+The costs below were measured on the machine of docs/benchmarks.md; other machines differ.
+"""
+
+import math
+import os
+
+import numpy as np
+
+from detector.plugins.check import check_plugin
+from notation import spoken
+from testbed.commands.memory import peak_mib
+from testbed.config.document import Document
+from testbed.config.scenario import cells, validate
+from testbed.plan.seeds import Purpose
+from testbed.plan.site import Site, open_site
+from testbed.training.federation import Federations
+from testbed.training.sizing import episode_shape, packets_per_window, training_site
+
+_SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 7e6, 12_000
+_TRAINING_S = 8  # for each learning detector
+_EMULATED_PACKET_S, _DECISION_S, _GOSSIP_S = 25e-6, 3e-3, 0.55e-3  # CPU time; the last two for each agent
+
+
+def estimate(site: Site) -> dict[str, float]:
+    flows, packets = site.estimate()
+    trained_on, agents, cores = training_site(site.foreseen), len(site.agents), os.cpu_count() or 1
+    studied = sum(
+        math.prod(episode_shape(s, p)) * packets_per_window(s)
+        for s, p in ((trained_on, Purpose.TRAIN), (site.foreseen, Purpose.VALIDATE))
+    )
+    Federations.check(trained_on)
+    learners = 0
+    for choice in site.scenario.detectors.run:
+        if not choice.entry:
+            check_plugin(choice.use, choice.options())
+        learners += bool(choice.entry and choice.entry.needs_labels)
+
+    peak = sum(stream.packets_per_s for stream in site.benign + site.attacks) + site.recorded()[1] / site.duration
+    widest = max(map(len, site.peer_groups))
+    deciding = agents * _DECISION_S * (1 + widest / 200) * max(learners, 0.3) / cores / site.scenario.gossip.deadline
+    load = 2 * peak * _EMULATED_PACKET_S / min(cores, 2) + deciding  # twice, for bursts
+    nodes = site.agents[site.agents < site.plan.hosts]
+    rounds = math.ceil(math.log(widest, site.scenario.gossip.fanout + 1))
+    on_links = rounds * 2 * float(np.mean(site.plan.links["delay"][nodes])) if len(nodes) else 0
+    # Peer groups take turns, so a round waits mostly for its own hosts.
+    waiting = widest * (1 + agents / 500) * _GOSSIP_S * rounds / 3 / cores
+    return {
+        "hosts": site.plan.hosts,
+        "agents": agents,
+        "flows": flows,
+        "packets": packets,
+        "training_s": studied / _SIMULATED_PACKETS_PER_S / min(cores, 2) + learners * _TRAINING_S,
+        "simulate_s": 5 + packets / _SIMULATED_PACKETS_PER_S + agents * site.windows / _SIMULATED_HOST_WINDOWS_PER_S,
+        "emulate_s": 10 + site.plan.hosts / 25 + site.duration * site.scenario.slowdown,
+        **{f"{engine}_mib": mib for engine, mib in peak_mib(site, trained_on).items()},
+        "slowdown_to_be_valid": math.ceil(load),
+        # CPU wait may be a quarter of the link delay, for a share of 0.2.
+        "slowdown_for_latency": math.ceil(4 * waiting / on_links) if on_links else 1,
+    }
+
+
+def show_estimates(written: Document) -> None:
+    swept, shown = cells(written), set()
+    for values, cell in swept:
+        site = _open(cell)
+        if (key := str({name: v for name, v in values.items() if not name.endswith("seed")})) in shown:
+            continue
+        shown.add(key)
+        with cell.locating():
+            e = estimate(site)
+        print(", ".join([site.scenario.name, *(f"{name}={value}" for name, value in values.items())]))
+        print(f"  {e['hosts']:,} hosts in {len(site.plan.subnets)} subnets, {e['agents']:,} monitored")
+        print(f"  about {e['flows']:,.0f} flows and {e['packets']:,.0f} packets in {spoken(site.duration)}")
+        for engine in ("emulate", "simulate"):
+            print(f"  {engine}: about {spoken(round(e[f'{engine}_s']))} and {e[f'{engine}_mib'] / 1024:.1f} GiB")
+        print(f"  training, the first time: about {spoken(round(e['training_s']))}")
+        for name, aim in (
+            ("to_be_valid", "to be valid"),
+            ("for_latency", "for gossip latency that CPU wait does not inflate"),
+        ):
+            if e[f"slowdown_{name}"] > site.scenario.slowdown:
+                print(f"  emulation here likely needs slowdown={e[f'slowdown_{name}']} {aim}")
+    print("The scenario is valid." + (f" Its sweep has {len(swept):,} cells." if len(swept) > 1 else ""))
+
+
+def _open(cell: Document) -> Site:
+    if not validate(cell).replays:
+        return open_site(cell)
+    from testbed.system.progress import busy  # only here, as it would show in the time of a plain check
+
+    with busy("Reading the recording"):
+        return open_site(cell)

@@ -1,0 +1,81 @@
+"""One run, from a checked scenario to a folder of results."""
+
+from pathlib import Path
+from typing import Any
+
+from testbed.config.scenario import Engine
+from testbed.engine.outcome import Outcome
+from testbed.engine.simulate.simulation import Simulation
+from testbed.metrics.detectors import measure_all
+from testbed.metrics.faults import measure_faults
+from testbed.metrics.gossip import deliveries, measure_gossip
+from testbed.plan.site import Site
+from testbed.plan.truth import Truth, find_truth
+from testbed.plan.workload import Workload, plan_run
+from testbed.results import run_folder
+from testbed.results.copies import Copies
+from testbed.results.report import add_report
+from testbed.system.output_folder import publishing, write_json
+from testbed.system.progress import View
+from testbed.training.federation import Federations
+from testbed.training.prepare import prepare, prepare_poisoning
+
+
+def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
+    """Returns what it wrote to metrics.json."""
+    if engine == "emulate":
+        from testbed.engine.emulate.doctor import require_emulation
+
+        require_emulation(site)
+    copies = Copies(site.scenario)
+    workload = plan_run(site)
+    federations = Federations(engine)
+    models, notes = prepare(site, view.progress, federations)
+    truth = find_truth(site, workload)
+    poisoning = prepare_poisoning(site, truth, view.progress)
+    if engine == "emulate":
+        from testbed.engine.emulate.emulation import emulate
+
+        outcome = emulate(site, workload, models, truth, poisoning, view)
+    else:
+        outcome = Simulation(site, workload, models, truth, poisoning).finish(view.progress)
+
+    view.progress("Scoring and saving", 0)
+    outcome.invalid_reasons += federations.invalid_reasons
+    truth = truth.until(outcome.decided.shape[1])
+    delivered = deliveries(site, outcome)
+    metrics = {
+        "scenario": site.scenario.name,
+        "engine": engine,
+        "valid": not outcome.invalid_reasons,
+        "invalid_reasons": outcome.invalid_reasons,
+        "notes": notes + _notes(site, workload, outcome, truth),
+        "packets": outcome.packets,
+        "detectors": measure_all(site, models, outcome.scores, outcome.opinions, outcome.decided, outcome.alone, truth),
+        "gossip": measure_gossip(site, outcome, delivered),
+        "faults": measure_faults(site, outcome, delivered),
+        "federation": federations.reports,
+        "health": outcome.health,
+        "skipped": site.source.skipped,
+    }
+    with publishing(folder) as partial:
+        copies.save(partial)
+        run_folder.save(partial, site, workload, models, outcome, truth)
+        write_json(partial / "metrics.json", metrics)
+    add_report(folder)
+    view.progress("Scoring and saving", 1)
+    return metrics
+
+
+def _notes(site: Site, workload: Workload, outcome: Outcome, truth: Truth) -> list[str]:
+    notes, recorded = [*site.source.notes], site.source.finite
+    due = int(workload.flows["packets_out"].sum() + workload.flows["packets_back"].sum())
+    if recorded and (unsent := due - outcome.packets["planned"] - outcome.packets.get("withheld", 0)):
+        notes.append(f"{unsent:,} packets are not sent, as their flows outlast the run.")
+    if not site.foreseen.attacks and not recorded and not site.scenario.detectors.training.scenario:
+        notes.append("The scenario has no attack to learn from, so the detectors learnt from every built-in kind.")
+    if warm_up := site.scenario.warm_up:
+        notes.append(f"The detectors' figures leave out the first {warm_up:,g} s.")
+    if site.attacks and not truth.attacks:
+        notes.append("No attack reached a monitored host within the duration.")
+    return notes

@@ -1,0 +1,177 @@
+"""The scenario as checked settings, and the cells of its sweep."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError, ValidationInfo, field_validator
+
+from detector.settings import CATALOGUE, Choice, Gossip, is_federated
+from notation import InputError, Name, Seconds, Settings, suggest
+from testbed.config import document
+from testbed.config.detectors import Detectors
+from testbed.config.document import Document, Key, Place
+from testbed.config.faults import Fault
+from testbed.config.files import locate, with_paths
+from topology.settings import Topology
+from traffic.readers.columns import ColumnMap
+from traffic.settings import Replay, Stream
+
+Engine = Literal["emulate", "simulate"]
+MAX_CELLS = 10_000
+_Model = TypeVar("_Model", bound=BaseModel)
+_TAGS = ("<stream>", "<replay>")
+
+
+def _tag(entry: Any) -> str:
+    return _TAGS[(entry.get("kind") if isinstance(entry, dict) else getattr(entry, "kind", None)) == "replay"]
+
+
+_Traffic = Annotated[Annotated[Stream, Tag(_TAGS[0])] | Annotated[Replay, Tag(_TAGS[1])], Discriminator(_tag)]
+
+
+class Scenario(Settings):
+    name: str = Field("scenario", min_length=1, max_length=100)
+    """Names the run's folder. By default the file's name."""
+    extends: str | None = None
+    """Another scenario to start from: maps merge, lists replace, and `null` removes a key."""
+    seed: int = Field(1, ge=0)
+    """Seeds the run's traffic and links, and never its training."""
+    duration: Seconds | None = Field(None, gt=0, le=30 * 86400)
+    """Length of the run. Required, except that a replay lasts as long as its replayed part, or this if shorter."""
+    warm_up: Seconds = 0.0
+    """Leave this much of the run's beginning out of the detectors' figures, while they adapt."""
+    slowdown: float = Field(1.0, ge=1, le=1000)
+    """Emulate this many times slower than real time. Results stay in scenario time."""
+    topology: Topology
+    """The network."""
+    traffic: dict[Name, _Traffic] = Field({}, max_length=200)
+    """Benign streams, or a recording."""
+    attacks: dict[Name, Stream] = Field({}, max_length=200)
+    """Streams that are labelled as attacks."""
+    detectors: Detectors = Field(default_factory=Detectors)
+    """What runs on the monitored hosts."""
+    gossip: Gossip = Field(default_factory=Gossip, validate_default=True)
+    """How detectors talk to each other."""
+    faults: list[Fault] = Field([], max_length=60)
+    """What breaks, and when."""
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    """Dotted keys and their values; every combination is run."""
+
+    @field_validator("gossip")
+    @classmethod
+    def _deadline_follows_the_window(cls, gossip: Gossip, info: ValidationInfo) -> Gossip:
+        detectors = info.data.get("detectors")  # missing if they are invalid
+        return gossip.for_window(detectors.window) if detectors else gossip
+
+    @property
+    def replays(self) -> dict[str, Replay]:
+        return {name: entry for name, entry in self.traffic.items() if isinstance(entry, Replay)}
+
+    def plain(self) -> dict[str, Any]:
+        """With every default filled in, in a form that loads again."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def open_scenario(path: Path, settings: Sequence[str] = (), data: Sequence[Path] = ()) -> Document:
+    written = document.load(document.find(path))
+    for setting in settings:
+        written = written.with_setting(setting)
+    if data:
+        traffic = written.data.get("traffic")
+        replays = (
+            [name for name, entry in traffic.items() if _tag(entry) == _TAGS[1]] if isinstance(traffic, dict) else []
+        )
+        files, place = [*map(str, data)], Place("--data", Path())
+        if replays:
+            return written.changed(f"traffic.{replays[0]}.file", files, place)
+        run = validate(written).detectors.run
+        if not (federated := [number for number, choice in enumerate(run) if is_federated(choice.use)]):
+            raise InputError(f"--data: {path} has no traffic of `kind: replay` to take it; start from replay.yaml")
+        if not isinstance(listed := written.data["detectors"]["run"], list):
+            written.data["detectors"]["run"] = [listed]
+        for number in federated:
+            if isinstance(use := written.data["detectors"]["run"][number], str):
+                written.data["detectors"]["run"][number] = {"use": use}
+            written = written.changed(f"detectors.run.{number}.data", files, place)
+    return written
+
+
+def open_columns(path: Path) -> ColumnMap:
+    """A file that holds just what would stand under a replay's `columns`."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file; --columns takes a YAML file, as docs/data.md shows")
+    written = document.load(path)
+    del written.data["name"]
+    return _validate(written, ColumnMap)
+
+
+def validate(written: Document) -> Scenario:
+    return _validate(written, Scenario)
+
+
+def _validate(written: Document, model: type[_Model]) -> _Model:
+    try:
+        return model.model_validate(with_paths(written, partial(locate, written)).data)
+    except ValidationError as invalid:
+        # A misspelt key also makes the right one missing; the misspelling is the news.
+        errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise _explain(written, model, errors[0]) from None
+
+
+def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
+    """The swept values and the document of each run."""
+    scenario = validate(written)
+    sweep, training = scenario.sweep, scenario.detectors.training
+    if (count := math.prod(map(len, sweep.values()))) > MAX_CELLS:
+        raise written.error(("sweep",), f"{count:,} cells is over the limit of {MAX_CELLS:,}; sweep fewer values")
+    for key, values in sweep.items():
+        if len({repr(value) for value in values}) < len(values):
+            raise written.error(("sweep", key), "a value is listed twice, which would count one run as two")
+    base, result = written.changed("sweep", None, written.place(("sweep",))), []
+    if any(key.split(".")[0] == "attacks" for key in sweep) and training.attacks is None and not training.per_cell:
+        base = base.changed("detectors.training.attacks", written.data.get("attacks", {}), written.place(("attacks",)))
+    for combination in itertools.product(*sweep.values()):
+        cell = base
+        for key, value in zip(sweep, combination, strict=True):
+            cell = cell.changed(key, value, written.place(("sweep", key)))
+        result.append((dict(zip(sweep, combination, strict=True)), cell))
+    return result
+
+
+def _explain(written: Document, model: type[BaseModel], error: Any) -> InputError:
+    key = tuple(str(part) for part in error["loc"] if part not in (*_TAGS, "[key]", "[file]", "[rules]"))
+    if error["type"] == "extra_forbidden":
+        return written.error(key, f"unknown key; {suggest(key[-1], _keys_beside(written, model, key))}")
+    if error["type"] == "missing":
+        return written.error(key[:-1], f"`{key[-1]}` is missing; add it")
+    if error["type"] == "value_error":
+        return written.error(key, str(error["ctx"]["error"]))
+    problem = error["msg"].replace("Input should", "it should").replace("a valid dictionary", "a map of keys")
+    if "than" in error["type"] and isinstance(text := error["input"], str):  # a bound is in the plain unit
+        problem += " (100%)" if "%" in text else "/s" if "/" in text else "bit" if "b" in text.lower() else "s"
+    if error["type"] == "string_pattern_mismatch":
+        problem = "a name starts with a letter, and has up to 40 letters, digits, - and _"
+    return written.error(key, f'"{error["input"]!s:.60}" will not do: {problem.partition(" or instance of")[0]}')
+
+
+def _keys_beside(written: Document, root: type[BaseModel], key: Key) -> set[str]:
+    models: list[type[BaseModel]] = [root]
+    if key[:2] == ("detectors", "run"):
+        models = [Choice, *(entry.options for entry in CATALOGUE.values())]
+    for part in key[:-1]:  # a part that is no field is a user's name or a list's index
+        fields = [f for model in models for name, f in model.model_fields.items() if part == (f.alias or name)]
+        models = [model for f in fields for model in models_in(f.annotation)] or models
+    if len(models) > 1 and key[0] == "traffic":
+        models = [Replay if _tag(written.data["traffic"][key[1]]) == _TAGS[1] else Stream]
+    return {f.alias or name for model in models for name, f in model.model_fields.items()}
+
+
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from models_in(argument)

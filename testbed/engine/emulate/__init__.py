@@ -1,0 +1,1 @@
+"""The engine with real namespaces and packets. `live` is the part that runs inside the seal."""

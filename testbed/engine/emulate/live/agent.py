@@ -1,0 +1,245 @@
+"""The detector process of one host. It gets its own packets and its peers' messages, and nothing else."""
+
+import contextlib
+import functools
+import math
+import os
+import pickle
+import select
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from detector.gossip import wire
+from detector.gossip.exchange import START_S
+from detector.gossip.routes import SHARE, WANT, Send, places
+from detector.interface import Detector
+from notation import RunError
+from testbed.engine.emulate.live.job import Clock, Job
+from testbed.engine.gossip_setup import make_alerts, make_exchange, message_width
+from testbed.engine.outcome import to_mask
+from testbed.engine.step import HostDetector, WindowMeter, step
+from testbed.plan.analyst import judged
+from topology.plan import LIVE_PORT, dotted
+from topology.probe import receive_stamped, stamped_socket
+from topology.relay import request_real_time
+from traffic.capture import Capture
+from traffic.flows import OTHER_HEADERS, PACKET, UDP
+
+_SETTLE_S = 0.001  # real seconds for the kernel to finish storing a window's last packets
+_DRAIN_S = 1.0  # real seconds between reads of the capture ring
+# Real-time priorities. Gossip goes before other agents' arithmetic, as it would with a CPU for each host.
+_GOSSIP, _ARITHMETIC, _WAITING = 5, 3, 1
+_NO_CAUSE = (-1, 0)
+_dotted = functools.cache(dotted)
+
+
+class Agent:
+    def __init__(self, job: Job, detectors: Sequence[Detector], agent: int, key: bytes, verdicts: np.ndarray) -> None:
+        site, width = job.site, message_width(job.models)
+        self._job, self._site, self._me = job, site, agent
+        self._members = site.peer_groups[site.peer_group[agent]]
+        self._addresses = site.plan.address[site.agents]
+        node, self._endpoints = int(site.agents[agent]), set(self._addresses.tolist())
+        self._capture = Capture("eth0", int(site.plan.address[node]), node, job.ring_frames)
+        self._meter = WindowMeter(np.zeros(node + 1, np.int64))
+        self._unmetered, self._metered_until = np.zeros(0, PACKET), 0.0
+        self._udp, self._wire = stamped_socket(LIVE_PORT), wire.Wire(key, agent, self._members, width)
+        self._exchange, self._alerts = make_exchange(site, agent, width), make_alerts(site, agent)
+        self._messages: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((len(self._members), width), np.float32))
+        self._sent: list[tuple] = []
+        self._received: list[tuple] = []
+        ends = np.cumsum([model.width for model in job.models]).tolist()
+        self._columns = [slice(end - model.width, end) for model, end in zip(job.models, ends, strict=True)]
+        # A user's code may spin, and must not take the machine with it.
+        self._arithmetic = _ARITHMETIC if all(choice.entry for choice in site.scenario.detectors.run) else 0
+        self._waiting = min(self._arithmetic, _WAITING)
+        self._verdicts = verdicts[:, agent]
+        self._poisoning = pickle.loads(job.poisoning.read().data) if site.liars[agent] else None
+        self._clock, self._began = Clock(0, 1.0), math.inf  # what comes before its first window is left out
+        self._drain(0.0)
+        rehearse(job, detectors, agent)  # pays for the first touch of each page before the clock starts
+        self._detectors = _start_detectors(job, detectors, agent)
+
+    def run(self, clock: Clock, first_window: int) -> None:
+        self._clock, self._next_drain, self._opened = clock, 0.0, 0.0
+        self._metered_until = self._began = first_window * self._site.window
+        self._prioritise(self._waiting)
+        try:
+            for window in range(first_window, self._site.windows):
+                self._decide(window)
+                self._learn(window)
+            self._window_end = math.inf
+            self._serve(self._job.end)
+        finally:
+            self._prioritise(0)
+            self._drain(math.inf)
+            report = {"drops": self._capture.drops(), "rejected": self._wire.rejected, "memory_mib": _memory_mib()}
+            opinions = {number: detector.opinions() for number, detector in self._detectors.items()}
+            self._job.logs.note("agent", report | {"opinions": opinions})
+
+    def _decide(self, window: int) -> None:
+        """Wait for the window's end, take the step on it, and log what came of it."""
+        site, detectors, stagger = (
+            self._site,
+            [*self._detectors.values()],
+            self._site.stagger[self._site.peer_group[self._me]],
+        )
+        self._window_end = end = (window + 1) * site.window
+        self._serve(end + stagger + _SETTLE_S / self._clock.slowdown)
+        self._prioritise(self._arithmetic)
+        began = time.thread_time()
+        self._drain(end)
+        features = self._meter.features(window * site.window, end)
+        self._window_end += site.window
+        cells, gossip = (
+            (np.array([self._me]), slice(window, window + 1)),
+            functools.partial(self._gossip, window, stagger),
+        )
+        decisions = step(site, detectors, cells, features[None], gossip, self._poisoning, self._clock.now)
+
+        row = np.zeros(1, self._job.logs.decisions.dtype)[0]
+        row["agent"], row["window"], row["features"], row["scores"] = self._me, window, features[0], np.nan
+        row["decided"], row["heard"] = self._clock.now(), to_mask(self._exchange.held[window])
+        row["features_s"], row["graph_s"] = self._cpu_before_gossip - began, sum(d.detector.graph_s for d in detectors)
+        row["policy_s"] = time.thread_time() - self._cpu_after_gossip - row["graph_s"]
+        row["alone"] = self._opened  # a detector that shares nothing is not charged for the wait for gossip
+        for number, detector, decision in zip(self._detectors, detectors, decisions, strict=True):
+            row["scores"][number], row["raised"][number] = decision.scores.item(), decision.raised.item()
+            if not detector.detector.width:
+                row["alone"] = max(row["alone"], decision.time - (self._closed - self._opened))
+        if row["raised"].any():
+            self._send(self._alerts.alert(window, float(row["decided"])))
+        self._prioritise(self._waiting)
+        self._job.logs.decisions.append(row)
+
+    def _gossip(self, window: int, stagger: float, own: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+        """One message carries what all the detectors share. Returns when every peer's is in, or at the deadline."""
+        messages, end = self._messages[window], (window + 1) * self._site.window
+        self._messages.pop(window - 1, None)
+        for number, message in zip(self._detectors, own, strict=True):
+            messages[self._me - self._members.start, self._columns[number]] = message[0, 0]
+        self._cpu_before_gossip = time.thread_time()
+        self._prioritise(_GOSSIP)
+        self._serve(end + stagger + START_S)
+        self._opened, deadline = self._clock.now(), end + self._site.scenario.gossip.deadline
+        self._send(self._exchange.open(window, self._opened, deadline))
+        self._serve(deadline, lambda: self._exchange.complete)
+        self._prioritise(self._arithmetic)
+        self._closed, self._cpu_after_gossip, held = self._clock.now(), time.thread_time(), self._exchange.held[window]
+        heard = np.array([[[held >> place & 1 for place in range(len(self._members))]]], bool)
+        return [messages[d.places, None, self._columns[number]] for number, d in self._detectors.items()], heard
+
+    def _learn(self, window: int) -> None:
+        if due := judged(self._site, window + 1):
+            self._prioritise(0)  # training must not hold up the peers that have yet to decide
+            for number, detector in self._detectors.items():
+                detector.advise(self._verdicts[number, None, due])
+            self._prioritise(self._waiting)
+
+    def _prioritise(self, priority: int) -> None:
+        if not priority or not request_real_time(priority):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+    def _serve(self, until: float, done: Callable[[], bool] = lambda: False) -> None:
+        """Answer gossip until that time. What has already arrived is read even if we are late."""
+        for _ in range(4 * len(self._members)):
+            if not self._receive():
+                break
+        while not done() and (now := self._clock.now()) < until:
+            if now >= self._exchange.due:
+                waited = self._exchange.due - self._opened
+                self._send(self._exchange.wake(now), timer=waited)
+            elif now >= self._alerts.due:
+                self._send(self._alerts.wake(now))
+            elif now >= self._next_drain:
+                self._drain(min(now - _SETTLE_S, self._window_end))
+            else:
+                soonest = min(until, self._exchange.due, self._alerts.due, self._next_drain)
+                if select.select([self._udp], [], [], (soonest - now) * self._clock.slowdown)[0]:
+                    self._receive()
+
+    def _receive(self) -> bool:
+        try:
+            data, _, arrived = receive_stamped(self._udp)
+        except BlockingIOError:
+            return False
+        now = self._clock.now()
+        if datagram := self._wire.unpack(data):
+            serial, sender, kind, window, mask, values = datagram
+            machine = self._exchange if kind in (SHARE, WANT) else self._alerts
+            new, sends = machine.receive(sender, kind, window, mask, now)
+            if new and kind == SHARE:
+                origins = [*places(mask)]
+                fresh = [row for row, origin in enumerate(origins) if new >> origin & 1]
+                self._messages[window][[*places(new)]] = values[fresh]
+            self._received.append((sender, serial, self._clock.at(arrived), now, to_mask(new)))
+            self._send(sends, (sender, serial))
+        return True
+
+    def _send(self, sends: list[Send], cause: tuple[int, int] = _NO_CAUSE, timer: float = 0.0) -> None:
+        for receiver, kind, window, mask in sends:
+            values = self._messages[window][[*places(mask)]].tobytes() if kind == SHARE else b""
+            data, now = self._wire.pack(receiver, kind, window, mask, values), self._clock.now()
+            with contextlib.suppress(BlockingIOError):  # a full socket is loss, which the protocol repairs
+                self._udp.sendto(data, (_dotted(self._addresses[receiver]), LIVE_PORT))
+            self._sent.append((self._me, self._wire.serial, receiver, kind, window, len(data) + 28, now, *cause, timer))
+
+    def _drain(self, until: float) -> None:
+        """Meter and record the captured packets from before that time, and write out the gossip logs."""
+        logs, clock = self._job.logs, self._clock
+        packets = self._capture.read(clock.origin_ns, clock.slowdown)
+        gossip = (packets["proto"] == UDP) & (packets["sport"] == LIVE_PORT) & (packets["dport"] == LIVE_PORT)
+        if gossip.any():
+            gossip[gossip] = [{*ends} <= self._endpoints for ends in packets[gossip][["src", "dst"]].tolist()]
+            logs.left.append(
+                [(self._me, *row) for row in packets[gossip & packets["outgoing"]][["seq", "time"]].tolist()]
+            )
+        packets = np.concatenate([self._unmetered, packets[~gossip & (packets["time"] >= self._began)]], dtype=PACKET)
+        # A packet that was stored after its window closed counts, here and in the recording, in the next.
+        packets["time"] = np.maximum(packets["time"], self._metered_until)
+        packets = packets.take(packets["time"].argsort(kind="stable"))
+        due, self._unmetered = np.split(packets, [packets["time"].searchsorted(until)])
+        self._meter.feed(due)
+        self._metered_until = max(until, self._metered_until)
+        for log, rows in ((logs.packets, due), (logs.sent, self._sent), (logs.received, self._received)):
+            if len(rows):
+                log.append(rows)
+        self._sent, self._received = [], []
+        self._next_drain = clock.now() + _DRAIN_S / clock.slowdown
+
+
+def _start_detectors(job: Job, detectors: Sequence[Detector], agent: int) -> dict[int, HostDetector]:
+    """Those that run on this host, by their place among the models."""
+    return {
+        number: HostDetector(job.site, model, detector, np.array([agent]))
+        for number, (model, detector) in enumerate(zip(job.models, detectors, strict=True))
+        if job.site.placed(model.name)[agent]
+    }
+
+
+def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
+    """One throw-away window, so that all code is loaded."""
+    site, own = job.site, [*_start_detectors(job, detectors, agent).values()]
+    meter, packet = WindowMeter(np.zeros(1, np.int64)), np.zeros(1, PACKET)
+    packet["size"], packet["proto"] = OTHER_HEADERS, UDP
+    meter.feed(packet)
+    make_exchange(site, agent, 1).open(0, 0.0, 1.0)
+    ends = wire.Wire(b"", 0, [0], 1)
+    ends.unpack(ends.pack(0, SHARE, 0, 1, bytes(4)))
+
+    def echo(messages: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+        copies = [message.repeat(len(d.places), axis=0) for message, d in zip(messages, own, strict=True)]
+        return copies, np.ones((1, 1, len(site.peer_groups[site.peer_group[agent]])), bool)
+
+    with contextlib.suppress(RunError):  # a user's detector need not cope with a window that its site never sees
+        step(site, own, (np.array([agent]), slice(1)), meter.features(0.0, 1.0)[None], echo)
+
+
+def _memory_mib() -> float:
+    """Proportional set size: pages shared with other agents are split between them."""
+    rollup = Path("/proc/self/smaps_rollup").read_text().split()
+    return int(rollup[rollup.index("Pss:") + 1]) / 1024

@@ -1,0 +1,69 @@
+"""What each monitored host sees of a workload that crosses the modelled links, window by window."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from testbed.engine.step import WindowMeter
+from testbed.plan.seeds import RandomStreams
+from testbed.plan.site import Site
+from testbed.plan.workload import Workload
+from topology.transit import CAUSES, Transit
+from traffic.flows import BENIGN, PLANNED
+
+
+@dataclass
+class Seen:
+    """One window at every agent."""
+
+    windows: np.ndarray  # (agents, features)
+    packets: np.ndarray  # PACKET
+    transit: Transit
+    counts: "PacketCounts"  # of the whole run so far
+
+
+@dataclass
+class PacketCounts:
+    sent: int = 0
+    seen: int = 0  # at monitored nodes
+    withheld: int = 0  # because of an outage
+    lost: np.ndarray = field(default_factory=lambda: np.zeros((2, len(CAUSES)), np.int64))  # benign, then attack
+
+    def losses(self) -> dict[str, Any]:
+        """As metrics.json has them."""
+        benign, attack = (dict(zip(CAUSES, row, strict=True)) for row in self.lost.tolist())
+        return {"lost": {"benign": benign, "attack": attack}, "withheld": self.withheld}
+
+
+def observe(site: Site, workload: Workload, randomness: RandomStreams, tail: bool = False) -> Iterator[Seen]:
+    """Send the workload across the links. With `tail`, a last item holds what comes after the last window."""
+    schedule, meter, counts = workload.schedule(), WindowMeter(site.agent_of), PacketCounts()
+    flows, unopened = workload.flows, np.zeros(len(workload.flows), bool)  # by flow: its first packet was lost
+    transit = Transit(site.plan, site.timeline, site.agents.tolist(), randomness("links"))
+    under_way, count = np.zeros(0, PLANNED), site.windows_in(workload.duration)
+    stopped = ~site.running() if len(site.timeline) > 1 else np.zeros((0, 0), bool)
+    for window in range(count + tail):
+        if 0 < window < stopped.shape[1] and (fresh := stopped[:, window - 1] & ~stopped[:, window]).any():
+            meter.forget(site.agents[fresh])
+        start, end = window * site.window, (window + 1) * site.window if window < count else math.inf
+        sent = schedule.until(min(end, workload.duration))
+        planned = np.concatenate([under_way.view(np.uint8), sent.view(np.uint8)]).view(PLANNED)
+        sightings, flying = transit.advance(workload.journeys(sent, site.plan), end)
+        packets, under_way = workload.seen(planned, sightings, site.plan), planned.take(flying)
+        if transit.dropped:
+            rows, causes = transit.losses()
+            lost = planned.take(rows)
+            np.add.at(counts.lost, ((flows["attack"][lost["flow"]] > BENIGN).astype(int), causes), 1)
+            unopened[lost["flow"][~lost["back"] & (lost["time"] < flows["start"][lost["flow"]] + 1e-7)]] = True
+            # A host's meter leaves out its own reply to such a packet; the client must not get that reply either.
+            packets = packets[~(packets["reply"] & unopened[planned["flow"][sightings["row"]]] & ~packets["outgoing"])]
+        counts.sent, counts.seen, counts.withheld = (
+            counts.sent + len(sent),
+            counts.seen + len(packets),
+            schedule.withheld,
+        )
+        meter.feed(packets)
+        yield Seen(meter.features(start, end), packets, transit, counts)

@@ -1,0 +1,54 @@
+"""What an engine hands back: the same record from both, and the arrays in it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+MASK_BYTES = 32  # a bit for each place in a peer group
+
+# One gossip datagram. `sent` and `arrived` are the kernel's times, `read` is the receiving process's; the
+# last two are NaN if it was lost. It was sent on receipt of row `cause` or, if that is -1, after `timer`
+# seconds of deliberate waiting. `new` marks what the receiver did not have yet.
+DATAGRAM = np.dtype(
+    [
+        ("window", "i4"),
+        ("sender", "i4"),
+        ("receiver", "i4"),
+        ("kind", "u1"),
+        ("size", "u2"),
+        ("sent", "f8"),
+        ("cause", "i4"),
+        ("timer", "f4"),
+        ("arrived", "f8"),
+        ("read", "f8"),
+        ("new", f"V{MASK_BYTES}"),
+    ]
+)
+
+
+@dataclass
+class Outcome:
+    engine: str
+    windows: np.ndarray  # (agents, windows, features); NaN where no detector ran
+    heard: np.ndarray  # (agents, windows) masks of whose messages each had when it decided
+    decided: np.ndarray  # (agents, windows) when; NaN if it did not
+    alone: np.ndarray  # the same for the detectors that share nothing, less the wait for gossip
+    scores: dict[str, np.ndarray]  # by detector: (agents, windows)
+    datagrams: np.ndarray
+    packets: dict[str, Any]
+    opinions: dict[str, dict[str, Any]] = field(default_factory=dict)  # by detector and host
+    invalid_reasons: list[str] = field(default_factory=list)
+    health: dict[str, Any] = field(default_factory=dict)
+    captured: np.ndarray | None = None  # PACKET, as the agents saw them
+    queued: np.ndarray | None = None  # on netem, by link direction: the traffic's longest queue in simulation, seconds
+
+
+def to_mask(bits: int) -> bytes:
+    return bits.to_bytes(MASK_BYTES, "little")
+
+
+def from_masks(masks: np.ndarray, places: int) -> np.ndarray:
+    """(..., places) booleans."""
+    octets = np.ascontiguousarray(masks).view(np.uint8).reshape(*masks.shape, MASK_BYTES)
+    return np.unpackbits(octets, axis=-1, count=places, bitorder="little").view(bool)

@@ -1,0 +1,82 @@
+"""A detector's decisions on all hosts, from windows and who heard whom: simulated ones, or those of a stored run."""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from detector.interface import ROUND
+from testbed.engine.models import Model
+from testbed.engine.outcome import from_masks
+from testbed.engine.step import HostDetector, step
+from testbed.plan.analyst import Analyst, judged
+from testbed.plan.poisoning import Poisoning
+from testbed.plan.site import Site
+from testbed.plan.truth import Truth
+from testbed.system.progress import Progress
+
+_BLOCK = 1000  # windows between two reports of progress
+
+
+class Decisions:
+    """`features` and `heard` are by agent and window. They may be filled in as the run goes on."""
+
+    def __init__(
+        self,
+        site: Site,
+        model: Model,
+        features: np.ndarray,
+        heard: np.ndarray,
+        truth: Truth,
+        poisoning: Poisoning | None,
+    ) -> None:
+        self._site, self._model, self._features, self._heard, self._poisoning = site, model, features, heard, poisoning
+        self._detector = model.deploy(site.deployment)
+        self._analyst = Analyst(site, truth) if self._detector.teachable else None
+        self._hosts: dict[range, HostDetector] = {}  # by peer group
+        self.scores, self.raised = np.full(heard.shape, np.nan, np.float32), np.zeros(heard.shape, bool)
+
+    def advance(self, first: int, last: int, progress: Progress) -> None:
+        """Decide those windows, which follow the ones decided so far."""
+        site, name = self._site, self._model.name
+        for members in site.peer_groups:
+            agents = members.start + np.flatnonzero(site.placed(name)[members])
+            if not len(agents):
+                continue
+            if not first:
+                self._hosts[members] = HostDetector(site, self._model, self._detector, agents)
+            for start, end in itertools.pairwise(self._cuts(agents, first, last)):
+                self._decide(members, agents, start, end)
+                progress(f"Scoring with {name}", (members.start + len(members) * end / last) / len(site.agents))
+
+    def opinions(self) -> dict[str, Any]:
+        """By host."""
+        return {name: opinion for hosts in self._hosts.values() for name, opinion in hosts.opinions().items()}
+
+    def _restarts(self, agents: np.ndarray, first: int, last: int) -> np.ndarray:
+        """(agents, windows): it runs, and did not in the window before."""
+        running = ~np.isnan(self._features[agents, max(first - 1, 0) : last, 0])
+        return np.diff(running.astype(np.int8), prepend=running[:, :1])[:, first - last :] > 0
+
+    def _cuts(self, agents: np.ndarray, first: int, last: int) -> list[int]:
+        """Windows are taken in blocks, which end where verdicts come or a detector starts afresh."""
+        every, restarts = ROUND if self._analyst else _BLOCK, self._restarts(agents, first, last).any(axis=0)
+        return sorted({first, last, *range(first + -first % every, last, every), *(first + np.flatnonzero(restarts))})
+
+    def _decide(self, members: range, agents: np.ndarray, first: int, last: int) -> None:
+        hosts, batch = self._hosts[members], self._detector.batch(len(agents))
+        if (fresh := self._restarts(agents, first, first + 1)[:, 0]).any():
+            hosts.restart(fresh)
+        for start in range(first, last, batch):
+            cells = np.s_[agents, start : min(start + batch, last)]
+            gossip = partial(_delivered, from_masks(self._heard[cells], len(members)))
+            [decision] = step(self._site, [hosts], cells, self._features[cells], gossip, self._poisoning)
+            self.scores[cells], self.raised[cells] = decision.scores, decision.raised
+        if self._analyst and (due := judged(self._site, last)):
+            hosts.advise(self._analyst.verdicts(agents, due, self.scores[agents, due] > self._model.threshold))
+
+
+def _delivered(heard: np.ndarray, messages: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """All the hosts that run the detector are at hand, and who heard whom is known already."""
+    return messages, heard

@@ -1,0 +1,71 @@
+"""The engine with a virtual clock: exactly repeatable, and in need of neither root nor Linux."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from detector.gossip.exchange import START_S
+from detector.window import FEATURES
+from testbed.engine.gossip_setup import message_width
+from testbed.engine.models import Model
+from testbed.engine.observation import observe
+from testbed.engine.outcome import MASK_BYTES, Outcome
+from testbed.engine.simulate.decisions import Decisions
+from testbed.engine.simulate.gossip import SimulatedGossip
+from testbed.plan.poisoning import Poisoning
+from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.site import Site
+from testbed.plan.truth import Truth
+from testbed.plan.workload import Workload
+from testbed.system.progress import Progress
+
+
+class Simulation:
+    """No packet of a later window has been sent when `advance` returns, so its caller can act on the decisions."""
+
+    def __init__(
+        self, site: Site, workload: Workload, models: Sequence[Model], truth: Truth, poisoning: Poisoning | None
+    ) -> None:
+        randomness, shape = RandomStreams(Purpose.RUN, site.scenario.seed), (len(site.agents), site.windows)
+        self._site, self._running, self.window = site, site.running(), 0  # `window` is the next to simulate
+        self._seen, self._gossip = (
+            observe(site, workload, randomness, tail=True),
+            SimulatedGossip(site, message_width(models), randomness),
+        )
+        self._features = np.full((*shape, len(FEATURES)), np.nan, np.float32)
+        self._heard, self._decided = np.zeros(shape, f"V{MASK_BYTES}"), np.full(shape, np.nan)
+        self.decisions = {m.name: Decisions(site, m, self._features, self._heard, truth, poisoning) for m in models}
+
+    def advance(self, windows: int, progress: Progress) -> None:
+        """Carry the packets and gossip of so many windows, and then decide them. Many at once is quicker."""
+        first, last = self.window, min(self.window + windows, self._site.windows)
+        congestion = {}
+        for window, seen in zip(range(first, last), self._seen, strict=False):
+            self._features[:, window] = np.where(self._running[:, window, None], seen.windows, np.nan)
+            congestion[window] = seen.transit.congestion().astype(np.float32)
+            self._gossip.links.meet(congestion[window])
+            self._gossip.exchange(window, self._running, self._heard, self._decided)
+            progress("Simulating the run", (window + 1) / self._site.windows)
+        for decisions in self.decisions.values():
+            decisions.advance(first, last, progress)
+        raised = np.any([decisions.raised[:, first:last] for decisions in self.decisions.values()], axis=0)
+        for window in (first + np.flatnonzero(raised.any(axis=0))).tolist():
+            alerting = np.flatnonzero(raised[:, window - first])
+            self._gossip.links.meet(congestion[window])
+            self._gossip.spread_alerts(window, self._running[:, window], alerting, self._decided[:, window])
+        self.window = last
+
+    def finish(self, progress: Progress) -> Outcome:
+        """Simulate all that is left."""
+        site = self._site
+        if self.window < site.windows:
+            self.advance(site.windows, progress)
+        counts = next(self._seen).counts  # with the packets that land after the last window
+        packets = {"planned": counts.sent, "sent": counts.sent, "captured": counts.seen, "expected": counts.seen}
+        packets |= {"capture_drops": 0} | counts.losses()
+        taken_up = np.array(site.stagger)[site.peer_group, None] + START_S
+        alone = np.where(self._running, (np.arange(site.windows) + 1) * site.window + taken_up, np.nan)
+        scores = {name: decisions.scores for name, decisions in self.decisions.items()}
+        opinions = {name: decisions.opinions() for name, decisions in self.decisions.items()}
+        log = np.concatenate(self._gossip.log)
+        return Outcome("simulate", self._features, self._heard, self._decided, alone, scores, log, packets, opinions)

@@ -1,0 +1,66 @@
+"""Each detector's entry in metrics.json: its scoring, and what it made of its peers and of newcomers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from testbed.engine.models import Model
+from testbed.metrics.classification import roc_auc
+from testbed.metrics.detection import Scored, Scorer
+from testbed.plan.site import Site
+from testbed.plan.truth import Truth
+
+SUSPECT, SUSPECT_WINDOWS = 0.25, 10  # the share of windows in which its peers set a host aside; and how many
+SETTLED = 10  # the window from which a newcomer is compared with its peers
+
+
+def measure_all(
+    site: Site,
+    models: Sequence[Model],
+    scores: dict[str, np.ndarray],
+    opinions: dict[str, Any],
+    decided: np.ndarray,
+    alone: np.ndarray,
+    truth: Truth,
+) -> dict[str, Any]:
+    """A detector that shares nothing is timed by `alone`, which leaves out the wait for gossip."""
+    results, counted, scorer = {}, site.counted[:, : decided.shape[1]], Scorer.of(site.scenario, truth)
+    for model in models:
+        own, placed, calibration = scores[model.name], site.placed(model.name), model.calibration
+        scored = Scored(model.name, model.threshold, own, decided if model.width else alone, placed)
+        results[model.name] = (
+            scorer.measure(scored, site.names, counted)
+            | {"calibration": str(calibration), "calibrated_by": calibration.method, "floats_shared": model.width}
+            | _of_peers(opinions.get(model.name, {}))
+            | _of_newcomers(site, own, scorer.truth, placed[:, None] & counted)
+        )
+    return results
+
+
+def _of_peers(opinions: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    records = defaultdict(list)
+    for opinion in opinions.values():
+        for peer, (strayed, heard) in opinion.get("strayed", {}).items():
+            records[peer].append((strayed / heard, strayed))
+    usual = {peer: np.median(values, axis=0).tolist() for peer, values in records.items()}
+    suspects = {peer: share for peer, (share, count) in usual.items() if share >= SUSPECT and count >= SUSPECT_WINDOWS}
+    neighbours = {host: opinion["neighbours"] for host, opinion in opinions.items() if "neighbours" in opinion}
+    return ({"suspects": suspects} if records else {}) | ({"neighbours": neighbours} if neighbours else {})
+
+
+def _of_newcomers(site: Site, scores: np.ndarray, truth: Truth, counted: np.ndarray) -> dict[str, Any]:
+    """ROC-AUC from the tenth window after each join, beside that of the settled hosts in the same windows."""
+    absent = site.absent[:, : scores.shape[1]]
+    steps = np.arange(absent.shape[1])
+    age = steps - np.maximum.accumulate(np.where(absent, steps, -1), axis=1)  # 1 in its first window
+    joined = np.isin(site.names, [*site.deployment.newcomers])[:, None]
+    new = joined & (age >= SETTLED) & counted & (truth.label >= 0)
+    if not new.any():
+        return {}
+    beside = np.zeros(new.shape, bool)
+    np.logical_or.at(beside, site.peer_group, new)
+    old = beside[site.peer_group] & ~joined & counted & (truth.label >= 0)
+    areas = [roc_auc(scores[cells], truth.label[cells] > 0) for cells in (new, old)]
+    return {"newcomers": {"joins": int((new & (age == SETTLED)).sum()), "roc_auc": areas[0], "peers_roc_auc": areas[1]}}

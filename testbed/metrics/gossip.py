@@ -1,0 +1,126 @@
+"""Gossip figures from the datagram log, each split into link delay, timer wait and CPU wait.
+
+A hop's link delay runs from the kernel's time of sending to the kernel's time of arrival. A message's time
+to complete is split along the chain of datagrams that led to its last delivery: what is neither link delay
+nor a timer on that chain was spent waiting for a CPU.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from detector.gossip.routes import ALERT, CROSS, NEWS, SHARE
+from notation import ETHERNET
+from testbed.engine.outcome import Outcome, from_masks
+from testbed.plan.site import Site
+from topology.paths import SKIPPED
+
+INFLATED = 0.2  # the CPU share above which a latency says more about this machine than about the network
+
+
+def deliveries(site: Site, outcome: Outcome) -> dict[str, np.ndarray]:
+    """By (agent, window) of origin: `peers` that should get the message, those `reached` by the deadline,
+    when it was `first_sent`, and the `last` delivery's row in the log."""
+    log, shape = outcome.datagrams, outcome.decided.shape
+    running = ~np.isnan(outcome.decided)
+    rows = np.flatnonzero((log["kind"] == SHARE) & (log["window"] < shape[1]))
+    first_sent, reached, last = np.full(shape, np.inf), np.zeros(shape, np.int64), np.full(shape, -1)
+    np.minimum.at(first_sent, (log["sender"][rows], log["window"][rows]), log["sent"][rows])
+    in_time = log["read"][rows] <= (log["window"][rows] + 1) * site.window + site.scenario.gossip.deadline
+    rows = rows[in_time & running[log["receiver"][rows], log["window"][rows]]]
+    rows = rows[log["read"][rows].argsort(kind="stable")]
+    starts, widest = np.array([members.start for members in site.peer_groups]), max(map(len, site.peer_groups))
+    for part in np.array_split(rows, 1 + len(rows) // 100_000):
+        which, places = np.nonzero(from_masks(log["new"][part], widest))
+        cells = starts[site.peer_group[log["receiver"][part[which]]]] + places, log["window"][part[which]]
+        np.add.at(reached, cells, 1)
+        last[cells] = part[which]  # of repeated indices, NumPy keeps the last
+    peers = (np.add.reduceat(running.astype(np.int64), starts)[site.peer_group] - 1) * running
+    return {"peers": peers, "reached": reached * running, "first_sent": first_sent, "last": last}
+
+
+def measure_gossip(site: Site, outcome: Outcome, got: dict[str, np.ndarray]) -> dict[str, Any]:
+    log = outcome.datagrams
+    # The relay stands in for the wire, but the time by which it is late is this machine's.
+    slip = 2 * outcome.health.get("relay_lateness_ms", 0) / 1e3
+    link = np.maximum(log["arrived"] - log["sent"] - slip, 0)
+    if outcome.queued is not None:  # netem is late too on a busy machine, and does not say by how much
+        link = np.minimum(link, longest_link_delay(site, log, outcome.queued))
+    hops = (log["kind"] == SHARE) & ~np.isnan(log["read"])
+    hop = _figures((log["read"] - log["sent"])[hops], link[hops], np.zeros(hops.sum()))
+
+    whole = (got["reached"] == got["peers"]) & (got["peers"] > 0)
+    row = got["last"][whole]
+    total, on_links, on_timers = log["read"][row] - got["first_sent"][whole], np.zeros(len(row)), np.zeros(len(row))
+    while (more := row >= 0).any():
+        on_links[more] += np.nan_to_num(link[row[more]])
+        on_timers[more] += log["timer"][row[more]]
+        row[more] = log["cause"][row[more]]
+    on_links = np.minimum(on_links, total)  # the chain can begin before this message was first sent
+    complete = _figures(total, on_links, np.minimum(on_timers, total - on_links))
+
+    shares = [figure["cpu"] / (figure["cpu"] + figure["link"]) for figure in (hop, complete) if figure["link"]]
+    share = max(shares, default=None)
+    cure = None
+    if share and share > INFLATED and site.plan.links["delay"].any():
+        cure = math.ceil(1.25 * site.scenario.slowdown * share / (1 - share) * (1 - INFLATED) / INFLATED)
+    agent_seconds = np.isfinite(outcome.decided).sum() * site.window
+    return {
+        "agents": len(site.agents),
+        "coverage": float(got["reached"].sum() / got["peers"].sum()) if got["peers"].any() else None,
+        "hop_ms": hop,
+        "complete_ms": complete,
+        "cpu_share": share,
+        "slowdown_to_cure": cure,
+        "bytes_per_agent_s": float(log["size"].sum(dtype=np.int64) / agent_seconds) if agent_seconds else None,
+        "datagrams": len(log),
+        "datagrams_lost": int(np.isnan(log["read"]).sum()),
+        "alerts": _alerts(site, outcome),
+    }
+
+
+def longest_link_delay(site: Site, log: np.ndarray, queued: np.ndarray) -> np.ndarray:
+    """By datagram: the most that its links can account for. That is their worst settings, the traffic's queue
+    by direction, and a wait for all the other gossip of its window."""
+    plan, links = site.plan, np.stack([phase.links for phase in site.timeline])
+    slowest, rate = (links["delay"] + links["jitter"]).max(axis=0), links["rate"].min(axis=0)
+    total, window, bits = np.zeros(len(log)), log["window"].astype(np.int64), 8.0 * (log["size"] + ETHERNET)
+    for direction in plan.path(site.agents[log["sender"]], site.agents[log["receiver"]]):
+        crossed = direction != SKIPPED
+        together = np.unique(window * len(queued) + direction, return_inverse=True)[1]
+        waiting = np.bincount(together, bits * crossed)[together] / rate[direction // 2]
+        total += crossed * (slowest[direction // 2] + queued[direction] + waiting)
+    return total
+
+
+def _figures(total: np.ndarray, link: np.ndarray, timer: np.ndarray) -> dict[str, Any]:
+    """Percentiles of the total, and the means of its parts, in milliseconds."""
+    if not len(total):
+        return dict.fromkeys(("p50", "p99", "link", "timer", "cpu"))
+    values = *np.percentile(total, [50, 99]), link.mean(), timer.mean(), (total - link - timer).mean()
+    return {
+        name: abs(round(1e3 * float(v), 4))
+        for name, v in zip(("p50", "p99", "link", "timer", "cpu"), values, strict=True)
+    }
+
+
+def _alerts(site: Site, outcome: Outcome) -> dict[str, Any]:
+    """For each window in which alerts were gossiped: who came to know of one, and how soon the last did."""
+    log = outcome.datagrams
+    log = log[np.isin(log["kind"], (ALERT, NEWS, CROSS)) & (log["window"] < outcome.decided.shape[1])]
+    windows, column = np.unique(log["window"], return_inverse=True)
+    knew = np.full((len(site.agents), len(windows)), np.inf)
+    np.fmin.at(knew, (log["receiver"], column), log["read"])
+    np.fmin.at(knew, (log["sender"], column), log["sent"])
+    region = np.array([side[0].start for side, _ in site.regions])[site.peer_group]
+    told = np.zeros(knew.shape, bool)
+    np.logical_or.at(told, region, np.isfinite(knew))
+    due = told[region] & np.isfinite(outcome.decided[:, windows])
+    spans = np.where(due, knew, -np.inf).max(axis=0, initial=-np.inf) - knew.min(axis=0, initial=np.inf)
+    spans = spans[np.isfinite(spans)]
+    return {
+        "windows": len(windows),
+        "coverage": float(np.isfinite(knew[due]).mean()) if due.any() else None,
+        "last_host_ms": float(np.median(spans) * 1e3) if len(spans) else None,
+    }

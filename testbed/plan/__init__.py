@@ -1,0 +1,1 @@
+"""A scenario worked out as plain data before anything runs: its site, its traffic, its faults and the truth."""

@@ -1,0 +1,316 @@
+"""A scenario with every name resolved: its network, its streams and where detectors run.
+
+An *agent* is the detector process of one monitored node. Agents are numbered peer group by peer group.
+"""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from detector.gossip.exchange import START_S
+from detector.interface import Deployment
+from notation import SettingError, suggest
+from testbed.config.document import Document
+from testbed.config.scenario import Scenario, validate
+from testbed.plan.peer_groups import make_peer_groups
+from testbed.plan.replay import load_trace
+from testbed.plan.seeds import Purpose
+from testbed.plan.source import Source
+from testbed.plan.timeline import Phase, make_timeline, newcomers
+from topology.plan import Plan, make_plan
+from traffic.kinds import KINDS, WEB_PORT
+from traffic.settings import Replay, Stream
+
+MAX_FLOWS, MAX_PACKETS, MAX_HOST_WINDOWS = 30_000_000, 2_000_000_000, 10_000_000
+_STAGGER_S, _STAGGER_SHARE = 0.0016, 0.4  # for each agent in earlier peer groups; and at most, of the deadline
+
+
+@dataclass(frozen=True)
+class ResolvedStream:
+    """A stream, and the nodes that it runs between."""
+
+    name: str
+    settings: Stream
+    clients: list[int]
+    targets: list[int]
+
+    @property
+    def flows_per_s(self) -> float:
+        return self.settings.flows_per_s(len(self.targets))
+
+    @property
+    def packets_per_s(self) -> float:
+        return self.flows_per_s * KINDS[self.settings.kind].packets
+
+    def duty(self, duration: float) -> float:
+        """The share of that time for which it is on."""
+        left = max(duration - (self.settings.at or 0), 0)
+        length = min(self.settings.length or left, left)
+        return max(length, left * length / (self.settings.every or np.inf)) / duration
+
+
+@dataclass(frozen=True)
+class Site:
+    scenario: Scenario
+    plan: Plan
+    duration: float
+    benign: list[ResolvedStream]
+    attacks: list[ResolvedStream]
+    source: Source
+    timeline: list[Phase]
+    agents: np.ndarray  # their nodes
+    peer_group: np.ndarray  # by agent: its place in `peer_groups`
+    placement: dict[str, np.ndarray]  # by detector: which agents run it
+
+    @property
+    def window(self) -> float:
+        return self.scenario.detectors.window
+
+    @property
+    def windows(self) -> int:
+        return self.windows_in(self.duration)
+
+    def windows_in(self, duration: float) -> int:
+        return int(duration / self.window + 1e-9)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [self.plan.names[node] for node in self.agents]
+
+    @cached_property
+    def peer_groups(self) -> list[range]:
+        ends = np.cumsum(np.bincount(self.peer_group)).tolist()
+        return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    @cached_property
+    def stagger(self) -> list[float]:
+        """By peer group: how long after a window's end its agents take it up. If all did at once, they would
+        queue for this machine's few cores, and their gossip would measure that."""
+        step = min(_STAGGER_S, _STAGGER_SHARE * self.scenario.gossip.deadline / len(self.agents))
+        return [members.start * step for members in self.peer_groups]
+
+    @cached_property
+    def regions(self) -> list[tuple[list[range], int]]:
+        """By peer group: the peer groups that its alerts can reach (not across a NAT), and its place among them."""
+        by_side: dict[int, list[range]] = {}
+        regions = []
+        for members in self.peer_groups:
+            node = int(self.agents[members[0]])
+            side = by_side.setdefault(int(self.plan.nat[node]) if node < self.plan.hosts else -2 - node, [])
+            regions.append((side, len(side)))
+            side.append(members)
+        return regions
+
+    @cached_property
+    def agent_of(self) -> np.ndarray:
+        """By node: its agent, or -1."""
+        rows = np.full(len(self.plan.names), -1)
+        rows[self.agents] = np.arange(len(self.agents))
+        return rows
+
+    @cached_property
+    def training_group(self) -> np.ndarray:
+        """By agent: a number for the peers with which it trains. That is its peer group, but a learned graph trains
+        on what it should find: the hosts that the same benign streams reach."""
+        if self.scenario.gossip.graph != "learned":
+            return self.peer_group
+        reached = [np.isin(self.agents, self.plan.servers(stream.targets)) for stream in self.benign]
+        others = np.where(np.any(reached, axis=0), -1, self.plan.subnet[self.agents])
+        numbers: dict[tuple, int] = {}
+        return np.array(
+            [numbers.setdefault(key, len(numbers)) for key in zip(self.peer_group, others, *reached, strict=True)]
+        )
+
+    @cached_property
+    def deployment(self) -> Deployment:
+        settings, joining = self.scenario.detectors, newcomers(self.scenario.faults, self.plan)
+        lag = {"none": 0, "oracle": 1, "analyst": max(round(settings.analyst.delay / self.window), 1)}
+        names = frozenset(self.plan.names[host] for host in joining)
+        return Deployment(lag[settings.feedback], names, settings.newcomers, seed=self.scenario.seed)
+
+    @cached_property
+    def foreseen(self) -> "Site":
+        """The site as training may know it: with no faults, none of the `unforeseen` streams, and the attacks of
+        `detectors.training.attacks` if that is given."""
+        scenario, attacks = self.scenario, self.attacks
+        if (taught := scenario.detectors.training.attacks) is not None:
+            scenario = scenario.model_copy(update={"attacks": taught})
+            attacks = [_resolve(self.plan, f"attacks.{name}", settings) for name, settings in taught.items()]
+        known = {
+            section: {name: s for name, s in getattr(scenario, section).items() if not _is_unforeseen(s)}
+            for section in ("traffic", "attacks")
+        }
+        benign, attacks = ([r for r in streams if not r.settings.unforeseen] for streams in (self.benign, attacks))
+        scenario, timeline = scenario.model_copy(update=known | {"faults": []}), make_timeline([], self.plan, 0)
+        return replace(self, scenario=scenario, benign=benign, attacks=attacks, timeline=timeline)
+
+    def placed(self, detector: str) -> np.ndarray:
+        """By agent: it runs that detector. One that stands in for the scenario's own runs where the first does."""
+        return self.placement.get(detector, next(iter(self.placement.values())))
+
+    def ports(self, stream: ResolvedStream, attack: bool = False) -> np.ndarray:
+        """By target node: the destination port of the stream's flows; 0 where each flow draws its own.
+
+        An attack goes to the port of the service that it imitates. On another, the port alone would give it away.
+        """
+        kind, plan = KINDS[stream.settings.kind], self.plan
+        ports = np.full(len(plan.names), stream.settings.port or kind.port or 0, np.uint16)
+        if stream.settings.port or not kind.port:
+            return ports
+        for balancer in plan.balancers.values():
+            ports[balancer.node] = balancer.port
+        if not attack:
+            return ports
+        # Later lines win: any service for a web attack, then the balancer's, then benign streams of the same sort.
+        streams = [(other, KINDS[other.settings.kind]) for other in sorted(self.benign, key=lambda r: r.flows_per_s)]
+        if kind.port == WEB_PORT:
+            for other in (other for other, its in streams if its.proto == kind.proto and its.port):
+                hosts = [target for target in other.targets if target < plan.hosts]
+                ports[hosts] = self.ports(other)[hosts]
+            for balancer in plan.balancers.values():
+                ports[balancer.backends] = balancer.port
+        for other in (other for other, its in streams if (its.proto, its.port) == (kind.proto, kind.port)):
+            theirs = self.ports(other)
+            ports[other.targets] = theirs[other.targets]
+            for balancer in (balancer for balancer in plan.balancers.values() if balancer.node in other.targets):
+                ports[balancer.backends] = theirs[balancer.node]
+        return ports
+
+    def running(self, margin: float = START_S) -> np.ndarray:
+        """(agents, windows): no fault stops it from the window's start until `margin` after its end."""
+        return ~self._during([phase.stopped for phase in self.timeline], margin)
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """(agents, windows): it neither lies nor is absent."""
+        return ~self._during([phase.ignored for phase in self.timeline], START_S)
+
+    @cached_property
+    def absent(self) -> np.ndarray:
+        """(agents, windows)"""
+        return self._during([phase.absent for phase in self.timeline], START_S)
+
+    @cached_property
+    def liars(self) -> np.ndarray:
+        """By agent: it lies at some time."""
+        return ~(self.counted | self.absent).all(axis=1)
+
+    def _during(self, marks: list[np.ndarray], margin: float) -> np.ndarray:
+        """(agents, windows) that overlap a phase in which their node is marked."""
+        marked, starts = np.zeros((len(self.agents), self.windows), bool), np.arange(self.windows) * self.window
+        times = [*(phase.start for phase in self.timeline), np.inf]
+        for nodes, (start, end) in zip(marks, itertools.pairwise(times), strict=True):
+            first, last = starts.searchsorted([start - self.window - margin, end - 1e-9])
+            marked[nodes[self.agents], first:last] = True
+        return marked
+
+    def estimate(self) -> tuple[float, float]:
+        """About how many flows and packets the run has."""
+        flows, packets = map(float, self.recorded())
+        for stream in self.benign + self.attacks:
+            seconds = stream.duty(self.duration) * self.duration
+            flows, packets = flows + seconds * stream.flows_per_s, packets + seconds * stream.packets_per_s
+        return flows, packets
+
+    def recorded(self) -> tuple[int, int]:
+        """How many flows and packets the run replays."""
+        return self.source.count(Purpose.RUN, self.duration)
+
+
+def open_site(written: Document) -> Site:
+    with written.locating():
+        return make_site(validate(written))
+
+
+def make_site(scenario: Scenario) -> Site:
+    if len(replays := scenario.replays) > 1:
+        raise SettingError("traffic", "only one entry can be a replay; list all the files under its `file`")
+    source: Source
+    if replays:
+        plan, source = load_trace(scenario, *next(iter(replays.items())))
+    elif scenario.topology.source:
+        raise SettingError("topology.from", "there is no recording; add `traffic: {recorded: {kind: replay}}`")
+    elif scenario.duration is None:
+        raise SettingError("duration", "it is missing; add one, as in `duration: 60s`")
+    else:
+        plan, source = make_plan(scenario.topology), Source()
+    duration = min(scenario.duration or np.inf, source.seconds(Purpose.RUN))
+
+    streams = {name: entry for name, entry in scenario.traffic.items() if isinstance(entry, Stream)}
+    benign = [_resolve(plan, f"traffic.{name}", settings) for name, settings in streams.items()]
+    attacks = [_resolve(plan, f"attacks.{name}", settings) for name, settings in scenario.attacks.items()]
+    if not benign and not attacks and not replays:
+        raise SettingError(
+            "traffic", "there is none; add a stream, as in `web: {kind: http, from: A, to: B, rate: 9/s}`"
+        )
+    for name, settings in (scenario.detectors.training.attacks or {}).items():
+        _resolve(plan, f"detectors.training.attacks.{name}", settings)
+    usual = source.monitored + [host for stream in benign + attacks for host in plan.servers(stream.targets)]
+    placed = _place_detectors(scenario, plan, usual)
+    peer_groups = make_peer_groups(plan, sorted(set().union(*placed.values())), scenario.gossip)
+    agents, peer_group = np.concatenate(peer_groups), np.repeat(np.arange(len(peer_groups)), [*map(len, peer_groups)])
+    placement = {name: np.isin(agents, nodes) for name, nodes in placed.items()}
+    timeline = make_timeline(scenario.faults, plan, duration)
+    site = Site(scenario, plan, duration, benign, attacks, source, timeline, agents, peer_group, placement)
+    _check(site)
+    return site
+
+
+def _is_unforeseen(entry: Stream | Replay) -> bool:
+    return isinstance(entry, Stream) and entry.unforeseen
+
+
+def _resolve(plan: Plan, key: str, settings: Stream) -> ResolvedStream:
+    clients, targets = (
+        plan.resolve(settings.source, f"{key}.from"),
+        plan.resolve(settings.to, f"{key}.to", balancers=True),
+    )
+    plan.check_reach(clients, targets, f"{key}.to")
+    return ResolvedStream(key, settings, clients, targets)
+
+
+def _place_detectors(scenario: Scenario, plan: Plan, usual: list[int]) -> dict[str, list[int]]:
+    settings = scenario.detectors
+    if settings.hosts:
+        usual = plan.resolve(settings.hosts, "detectors.hosts", balancers=True)
+    placed = {}
+    for number, choice in enumerate(settings.run):
+        key, placed[choice.label] = f"detectors.run.{number}", usual
+        if choice.hosts:
+            placed[choice.label] = plan.resolve(choice.hosts, f"{key}.hosts", balancers=True)
+        elif choice.entry and choice.entry.at_balancers:
+            if not plan.balancers:
+                raise SettingError(key, f"{choice.use} runs on a balancer, and there is none; remove it or add one")
+            placed[choice.label] = [balancer.node for balancer in plan.balancers.values()]
+    if settings.baseline and settings.baseline not in placed:
+        raise SettingError(
+            "detectors.baseline", f'"{settings.baseline}" is not run; {suggest(settings.baseline, placed)}'
+        )
+    return placed
+
+
+def _check(site: Site) -> None:
+    deadline = site.scenario.gossip.deadline
+    if deadline >= site.window:
+        problem = f"{deadline:g}s is not shorter than the window of {site.window:g}s; try {site.window / 3:.2g}s"
+        raise SettingError("gossip.deadline", problem)
+    if not site.windows:
+        raise SettingError("duration", f"{site.duration:g}s does not hold one window of {site.window:g}s; lengthen it")
+    if site.scenario.warm_up >= site.duration:
+        raise SettingError("warm_up", f"it leaves nothing of the run's {site.duration:g}s; shorten it")
+    if not site.source.finite and all(stream.settings.unforeseen for stream in site.benign + site.attacks):
+        raise SettingError("traffic", "every stream is unforeseen, which leaves nothing to learn from; unmark one")
+    for number, fault in enumerate(site.scenario.faults):
+        if fault.poison and not np.isin(site.plan.resolve(fault.poison, ""), site.agents).any():
+            raise SettingError(f"faults.{number}.poison", "no detector runs there; name a monitored host")
+    flows, packets = site.estimate()
+    for what, count, limit in (
+        ("flows", flows, MAX_FLOWS),
+        ("packets", packets, MAX_PACKETS),
+        ("host-windows", site.windows * len(site.agents), MAX_HOST_WINDOWS),
+    ):
+        if count > limit:
+            problem = f"about {count:,.0f} {what} is over the limit of {limit:,} for one run"
+            raise SettingError("duration", f"{problem}; shorten it and sweep over `seed`, or lower the rates")

@@ -1,0 +1,194 @@
+"""Everything that is sent in one run or training episode, and where each packet is seen."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby, pairwise
+
+import numpy as np
+from numba import njit
+
+from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.site import ResolvedStream, Site
+from topology import port_maps
+from topology.plan import Plan
+from topology.transit import JOURNEY, severed
+from traffic.flows import FLOW, PACKET, REFUSED, SYN, TCP
+from traffic.generate import generate, spans
+from traffic.meter import IDLE_S
+from traffic.outages import OUTAGE, Outages
+from traffic.schedule import Schedule
+
+_ANSWER_S = 0.001  # a host takes this long to answer
+
+
+@dataclass(frozen=True)
+class Burst:
+    """One time that a stream is on."""
+
+    stream: ResolvedStream
+    span: tuple[float, float]
+    attack: bool
+
+
+@dataclass(frozen=True)
+class Attack:
+    name: str
+    kind: str
+    recorded: bool = False
+
+
+@dataclass(frozen=True)
+class Workload:
+    duration: float
+    flows: np.ndarray  # FLOW, by start
+    script: np.ndarray | None
+    attacks: list[Attack]  # what `attack` 1, 2, ... stand for
+    port_maps: np.ndarray
+    public: np.ndarray  # by flow: the client's address as its server sees it
+    outages: Outages = field(default_factory=Outages)
+
+    def schedule(self) -> Schedule:
+        return Schedule(self.flows, self.script, self.outages)
+
+    def subset(self, rows: np.ndarray) -> "Workload":
+        """Just those flows, whose rows are in order."""
+
+        def renumbered(table: np.ndarray) -> np.ndarray:
+            table = table[np.isin(table["flow"], rows)]
+            table["flow"] = rows.searchsorted(table["flow"])
+            return table
+
+        script, outages = None if self.script is None else renumbered(self.script), renumbered(self.outages.rows)
+        return replace(self, flows=self.flows[rows], script=script, public=self.public[rows], outages=Outages(outages))
+
+    def packets(self, step: float) -> Iterator[np.ndarray]:
+        """The schedule, `step` seconds at a time."""
+        schedule = self.schedule()
+        for number in range(int(np.ceil(self.duration / step))):
+            yield schedule.until(min((number + 1) * step, self.duration))
+
+    def journeys(self, planned: np.ndarray, plan: Plan) -> np.ndarray:
+        journeys = np.empty(len(planned), JOURNEY)
+        _journeys(planned, self.flows, plan.owner, journeys)
+        return journeys
+
+    def seen(self, planned: np.ndarray, sightings: np.ndarray, plan: Plan) -> np.ndarray:
+        """The PACKETs that those SIGHTINGs of rows of `planned` show."""
+        packets = np.empty(len(sightings), PACKET)
+        _seen(planned, sightings, self.flows, self.public, plan.address, plan.owner, packets)
+        return packets
+
+
+def plan_run(site: Site) -> Workload:
+    randomness = RandomStreams(Purpose.RUN, site.scenario.seed)
+    bursts = [
+        Burst(stream, span, attack)
+        for attack, streams in ((False, site.benign), (True, site.attacks))
+        for stream in streams
+        for span in spans(stream.settings, site.duration, randomness(f"{stream.name} starts"))
+    ]
+    return build(site, bursts, site.duration, randomness)
+
+
+def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: RandomStreams) -> Workload:
+    plan = site.plan
+    recorded, script = site.source.part(randomness.purpose, duration)
+    attacks = [Attack(name, name, recorded=True) for name in site.source.categories]
+    parts, repeats = [recorded], dict.fromkeys((burst.stream.name for burst in bursts), 0)
+    for burst in bursts:
+        stream, settings = burst.stream, burst.stream.settings
+        repeats[stream.name] += 1
+        part = generate(
+            settings,
+            stream.clients,
+            stream.targets,
+            burst.span,
+            duration,
+            randomness(stream.name, repeats[stream.name]),
+        )
+        ports = site.ports(stream, burst.attack)[part["target"]]
+        part["dport"] = np.where(ports > 0, ports, part["dport"])
+        if burst.attack:
+            attacks.append(Attack(stream.name.partition(".")[2], settings.kind))
+            part["attack"] = len(attacks)
+        part["seed"] = randomness(f"{stream.name} packets", repeats[stream.name]).integers(1 << 32, size=len(part))
+        parts.append(part)
+    recorded["seed"] = randomness("recorded packets").integers(1 << 32, size=len(recorded))
+
+    flows = np.concatenate([part.view(np.uint8) for part in parts]).view(FLOW)
+    order = flows["start"].argsort(kind="stable")
+    flows = flows.take(order)
+    if script is not None:
+        script["flow"] = order.argsort()[script["flow"]]
+    turns, stretches = (
+        randomness("balancers"),
+        [next(p) for _, p in groupby(site.timeline, lambda p: p.absent.tobytes())],
+    )
+    cuts = flows["start"].searchsorted([phase.start for phase in stretches[1:]])
+    for phase, part in zip(stretches, np.split(flows, cuts), strict=True):
+        part["server"] = port_maps.balance(plan, part["client"], part["target"], turns, phase.absent)
+    flows["lag"] = plan.trip(flows["client"], flows["server"]) + _ANSWER_S
+    # A recorded flow keeps its port, unless a NAT or a balancer has to know it by one.
+    ported = (order >= len(recorded)) | port_maps.rewritten(plan, flows["client"], flows["server"])
+    flows["sport"][ported], table = port_maps.assign_ports(
+        plan, flows if ported.all() else flows[ported], randomness("ports")
+    )
+    public = plan.public(flows["client"], flows["server"])
+    return Workload(duration, flows, script, attacks, table, public, _outages(site, flows))
+
+
+def _outages(site: Site, flows: np.ndarray) -> Outages:
+    """When a link that is down, or a partition, lies between the two ends of a flow."""
+    times = pairwise([*(phase.start for phase in site.timeline), np.inf])
+    phases = [(phase, span) for phase, span in zip(site.timeline, times, strict=True) if phase.cuts_something]
+    if not phases:
+        return Outages()
+    starts, rows = np.ascontiguousarray(flows["start"]), []
+    ends = starts + flows["duration"] + 5 * flows["lag"]  # a handshake may outlast the duration
+    all_ended = np.maximum.accumulate(ends)
+    for phase, (start, end) in phases:
+        during = np.arange(all_ended.searchsorted(start), starts.searchsorted(end))
+        during = during[ends[during] >= start]
+        client, target, server = (flows[name][during] for name in ("client", "target", "server"))
+        cut = during[severed(site.plan, phase, client, server, target != server)]
+        rows.append(np.zeros(len(cut), OUTAGE))
+        rows[-1]["flow"], rows[-1]["start"], rows[-1]["end"] = cut, start, end
+    return Outages(np.concatenate(rows))
+
+
+@njit(cache=True, nogil=True)
+def _journeys(planned: np.ndarray, flows: np.ndarray, owner: np.ndarray, journeys: np.ndarray) -> None:
+    for row in range(len(planned)):
+        p, j = planned[row], journeys[row]
+        flow = flows[p.flow]
+        j.time, j.size, j.hop = p.time, p.size, 0
+        j.sender, j.receiver = (
+            owner[flow.server if p.back else flow.client],
+            owner[flow.client if p.back else flow.server],
+        )
+        j.balancer = flow.target if flow.target != flow.server else -1
+
+
+@njit(cache=True, nogil=True)
+def _seen(
+    planned: np.ndarray,
+    sightings: np.ndarray,
+    flows: np.ndarray,
+    public: np.ndarray,
+    address: np.ndarray,
+    owner: np.ndarray,
+    packets: np.ndarray,
+) -> None:
+    for row in range(len(sightings)):
+        s, seen = sightings[row], packets[row]
+        p = planned[s.row]
+        flow = flows[p.flow]
+        at_client = s.node == owner[flow.client]
+        client = address[flow.client] if at_client else public[p.flow]
+        server = address[flow.server if s.node == owner[flow.server] else flow.target]
+        seen.src, seen.dst = (server, client) if p.back else (client, server)
+        seen.sport, seen.dport = (flow.dport, flow.sport) if p.back else (flow.sport, flow.dport)
+        seen.time, seen.node, seen.outgoing = s.time, s.node, p.back != at_client
+        seen.seq, seen.ack, seen.size, seen.proto, seen.flags = p.seq, p.ack, p.size, flow.proto, p.flags
+        opening = flow.proto != TCP or p.flags & SYN != 0 or flow.state == REFUSED
+        seen.reply = p.back and opening and flow.packets_out > 0 and p.time - flow.start < IDLE_S

@@ -1,9 +1,0 @@
-"""Nasir (2023): a per-flow classifier on UNSW-NB15, trained centrally, federated, and with privacy.
-
-`arms` trains each variant, `study` makes tables of their scores, and `output` writes and shows those.
-"""
-
-from testbed.reproduce.federated.output import show
-from testbed.reproduce.federated.study import reproduce
-
-__all__ = ["reproduce", "show"]

@@ -1,0 +1,1 @@
+"""What a run leaves for its user: the folder, the terminal's summary, tables, the report and exports."""

@@ -1,0 +1,183 @@
+"""The files of a run's folder: writing them, and reading them back. docs/results.md describes each."""
+
+import json
+import platform
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from detector.window import FEATURES
+from notation import InputError
+from testbed.config.document import Document, Place
+from testbed.config.scenario import open_scenario
+from testbed.engine.models import Model
+from testbed.engine.outcome import MASK_BYTES, Outcome
+from testbed.plan.site import Site
+from testbed.plan.truth import Span, Truth
+from testbed.plan.workload import Workload
+from testbed.system.output_folder import sha256, write_json
+from testbed.system.version import __version__
+
+FORMAT = 4
+_LIBRARIES = ("numpy", "numba", "torch", "torch-geometric", "tianshou", "mininet", "scapy")
+_PACKETS_PER_FILE = 2_000_000
+
+
+def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], outcome: Outcome, truth: Truth) -> None:
+    scenario, plan = site.scenario, site.plan
+    manifest = {
+        "format": FORMAT,
+        "engine": outcome.engine,
+        "command": sys.argv[1:],
+        "versions": {"python": platform.python_version(), "testbed": __version__}
+        | {name: version(name) for name in _LIBRARIES},
+        "kernel": platform.platform(),
+        "seeds": {"run": scenario.seed, "training": scenario.detectors.training.seed},
+        "models": {model.name: model.hash for model in models},
+        "data": data_files(site),
+        "duration_s": site.duration,
+        "window_s": site.window,
+        "attack_numbers": [attack.name for attack in workload.attacks],
+        "attacks": [
+            {"name": a.name, "start_s": float(a.start), "end_s": float(a.end), "agents": a.agents}
+            for a in truth.attacks
+        ],
+    }
+    write_json(folder / "manifest.json", manifest)
+    role = ["host"] * plan.hosts + ["balancer"] * len(plan.balancers)
+    pl.DataFrame(
+        {
+            "name": plan.names,
+            "role": role + ["remote"] * (len(plan.names) - len(role)),
+            "address": plan.address,
+            "subnet": [plan.subnets[subnet].name for subnet in plan.subnet],
+            "nat": [[*plan.nats, None][nat] for nat in plan.nat],
+            "agent": site.agent_of,
+        },
+        schema_overrides={"nat": pl.String},
+    ).write_parquet(folder / "nodes.parquet")
+
+    pl.DataFrame(
+        {
+            **_cells(site, outcome.decided.shape[1]),
+            "label": np.sign(truth.label).ravel(),
+            "decided_s": outcome.decided.ravel(),
+            "alone_s": outcome.alone.ravel(),
+            "heard": _octets(outcome.heard.ravel()),
+            **dict(zip(FEATURES, outcome.windows.reshape(-1, len(FEATURES)).T, strict=True)),
+        },
+        nan_to_null=True,
+    ).write_parquet(folder / "windows.parquet")
+    score_table(site, models, outcome.scores).write_parquet(folder / "scores.parquet")
+    _table(workload.flows).with_columns(public=workload.public).write_parquet(folder / "flows.parquet")
+    _table(outcome.datagrams).write_parquet(folder / "gossip.parquet")
+    if workload.script is not None:
+        _table(workload.script).write_parquet(folder / "script.parquet")
+    if len(workload.outages.rows):
+        _table(workload.outages.rows).write_parquet(folder / "outages.parquet")
+    if outcome.captured is not None:
+        (folder / "packets").mkdir()
+        for number, first in enumerate(range(0, max(len(outcome.captured), 1), _PACKETS_PER_FILE)):
+            _table(outcome.captured[first : first + _PACKETS_PER_FILE]).write_parquet(
+                folder / "packets" / f"{number:04}.parquet"
+            )
+
+
+def data_files(site: Site) -> list[dict[str, Any]]:
+    """The replayed files, each as it is stored."""
+    replays, layout = site.scenario.replays.values(), site.source.format
+    files = [(path, layout) for entry in replays for path in entry.file]
+    files += [(entry.labels, "labels") for entry in replays if isinstance(entry.labels, Path)]
+    return [{"name": p.name, "format": kind, "bytes": p.stat().st_size, "sha256": sha256(p)} for p, kind in files]
+
+
+def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarray]) -> pl.DataFrame:
+    tables = []
+    for model in models:
+        windows, score = scores[model.name].shape[1], scores[model.name].ravel()
+        table = pl.DataFrame(
+            {**_cells(site, windows), "score": score, "alert": score > model.threshold}, nan_to_null=True
+        )
+        tables.append(
+            table.select(pl.lit(model.name).alias("detector"), pl.all()).filter(site.placed(model.name).repeat(windows))
+        )
+    return pl.concat(tables)
+
+
+def _cells(site: Site, windows: int) -> dict[str, Any]:
+    agent, window = np.divmod(np.arange(len(site.agents) * windows), windows)
+    return {"host": pl.Series(site.names).gather(agent), "window": window}
+
+
+def _table(rows: np.ndarray) -> pl.DataFrame:
+    columns = {name: np.ascontiguousarray(rows[name]) for name in rows.dtype.names or ()}
+    return pl.DataFrame(
+        {name: _octets(c) if c.dtype.kind == "V" else c for name, c in columns.items()}, nan_to_null=True
+    )
+
+
+def _octets(masks: np.ndarray) -> np.ndarray:
+    """Four 64-bit words for each mask."""
+    return masks.view("<u8").reshape(len(masks), MASK_BYTES // 8)
+
+
+class RunFolder:
+    """A finished run's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.manifest, self.metrics = (
+                json.loads((folder / f"{n}.json").read_bytes()) for n in ("manifest", "metrics")
+            )
+        except (OSError, ValueError):
+            problem = "not a finished run (no readable manifest.json and metrics.json)"
+            raise InputError(f"{folder}: {problem}; give a run's folder, or one cell of a sweep") from None
+        if self.manifest["format"] > FORMAT:
+            raise InputError(
+                f"{folder}: written in format {self.manifest['format']} by a later release; upgrade testbed"
+            )
+
+    def scenario(self) -> Document:
+        written = open_scenario(self.folder / "scenario.yaml")
+        if self.manifest["format"] == 1:  # when every peer group was a whole subnet
+            for key, value in (("gossip.graph", "subnet"), ("gossip.neighbours", 256)):
+                written = written.changed(key, value, Place("format 1", self.folder))
+        return written
+
+    def table(self, name: str) -> pl.DataFrame:
+        """nodes, windows, scores, flows, gossip or, after an emulated run, packets."""
+        path = self.folder / name if name == "packets" else self.folder / f"{name}.parquet"
+        try:
+            return pl.read_parquet(sorted(path.iterdir()) if path.is_dir() else path, glob=False)
+        except (OSError, pl.exceptions.PolarsError) as error:
+            raise InputError(f"{path}: missing or damaged ({error}); restore it, or repeat the run") from None
+
+    def rows(self, name: str, dtype: np.dtype) -> np.ndarray:
+        table = self.table(name)
+        rows = np.zeros(len(table), dtype)
+        for column in dtype.names or ():
+            rows[column] = table[column].to_numpy()
+        return rows
+
+    def grids(self, window: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Truth]:
+        """By agent and window: features, who was heard, decision times with gossip and without, and the truth."""
+        table = self.table("windows")
+        shape: Any = (table["host"].n_unique(), -1)
+        heard = np.ascontiguousarray(table["heard"].to_numpy()).view(f"V{MASK_BYTES}").reshape(shape)
+        features = table.select(FEATURES).to_numpy(order="c").reshape(*heard.shape, len(FEATURES))
+        attacks = [Span(a["name"], a["start_s"], a["end_s"], a["agents"]) for a in self.manifest["attacks"]]
+        truth = Truth(window, table["label"].to_numpy().reshape(shape), attacks)
+        alone = "alone_s" if self.manifest["format"] > 2 else "decided_s"  # when every detector waited for gossip
+        return (
+            features,
+            heard,
+            table["decided_s"].to_numpy().reshape(shape),
+            table[alone].to_numpy().reshape(shape),
+            truth,
+        )

@@ -1,0 +1,1 @@
+"""What needs nothing of a scenario: the cache, output folders, the progress display and other processes."""

@@ -1,0 +1,1 @@
+"""From a scenario's detectors to trained models with thresholds."""

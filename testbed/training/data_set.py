@@ -1,0 +1,87 @@
+"""The simulated episodes that detectors learn from and are calibrated on, cached."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detector.interface import Episode
+from testbed.engine.observation import observe
+from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.site import Site
+from testbed.plan.truth import Truth, find_truth, join
+from testbed.system import cache
+from testbed.system.progress import Progress
+from testbed.training.episodes import make_episode
+from testbed.training.sizing import episode_shape
+
+
+@dataclass
+class DataSet:
+    """A site's episodes for one purpose, simulated when first needed.
+
+    Those for validation are joined into one, so that a detector carries its state through them as in a long run.
+    """
+
+    site: Site
+    purpose: Purpose
+    progress: Progress
+
+    @cached_property
+    def key(self) -> str:
+        site = self.site
+        plain = site.scenario.plain()
+        arrays = site.source.arrays()
+        recorded = [hashlib.sha256(a[name].tobytes()).hexdigest() for a in arrays for name in a.dtype.names or ()]
+        shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
+        seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)
+        return cache.digest(cache.code(), shaping, recorded, site.names, site.window, self.purpose, seed, shape)
+
+    @cached_property
+    def data(self) -> list[tuple[np.ndarray, Truth]]:
+        return cache.remember(self.key, self._simulate)
+
+    @property
+    def truths(self) -> list[Truth]:
+        return [truth for _, truth in self.data]
+
+    def episodes(self, placed: np.ndarray, as_run: bool = False) -> list[Episode]:
+        """In the peer groups that detectors train on or, `as_run`, in the peer groups that exchange messages."""
+        peers = self.site.peer_group if as_run else self.site.training_group
+        rows = slice(None) if placed.all() else placed
+        names = np.array(self.site.names)[rows].tolist()
+        return [Episode(names, peers[rows], windows[rows], truth.label[rows]) for windows, truth in self.data]
+
+    def spread(self, scores: Sequence[np.ndarray], placed: np.ndarray) -> list[np.ndarray]:
+        """Those agents' scores among all the site's."""
+        full = np.full((len(scores), len(placed), scores[0].shape[1]), np.nan, np.float32)
+        full[:, placed] = scores
+        return list(full)
+
+    def _simulate(self) -> list[tuple[np.ndarray, Truth]]:
+        site = self.site
+        stage = f"Simulating {'training' if self.purpose == Purpose.TRAIN else 'calibration'} traffic"
+
+        def episode(number: int) -> tuple[np.ndarray, Truth]:
+            workload = make_episode(site, self.purpose, number)
+            randomness = RandomStreams(self.purpose, site.scenario.detectors.training.seed, number)
+            return np.stack([seen.windows for seen in observe(site, workload, randomness)], axis=1), find_truth(
+                site, workload
+            )
+
+        count, data = episode_shape(site, self.purpose)[0], []
+        self.progress(stage, 0)
+        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))  # the kernels release the GIL
+        try:
+            for result in threads.map(episode, range(count)):
+                data.append(result)
+                self.progress(stage, len(data) / count)
+        finally:
+            threads.shutdown(cancel_futures=True)
+        if self.purpose == Purpose.TRAIN:
+            return data
+        return [(np.concatenate([windows for windows, _ in data], axis=1), join([truth for _, truth in data]))]

@@ -1,0 +1,108 @@
+"""Training and validation episodes: variations of a scenario, or the leading parts of its recording.
+
+The run's own seed, duration, faults and slowdown play no part here.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.site import ResolvedStream, Site
+from testbed.plan.workload import Burst, Workload, build
+from testbed.training.sizing import ATTACKED_SHARE, EPISODE_WINDOWS, can_calibrate, episode_shape, training_attacks
+
+# Lengths are in windows. Attacks and the rests between them have a least length plus an exponential one, so that
+# how long either has lasted says nothing of when it will end.
+_LEAST_ATTACK, _MEAN_EXTRA_ATTACK = 5, (5, 25)  # the latter follows the scenario's `for`, within these bounds
+_TRAINING_REST, _VALIDATION_REST = (12, 28), (20, 40)  # the least, and the mean of the remainder
+_SURGES, _SURGE_LENGTH, _SURGE_RATE = 1.5, (4, 40), (0.3, 4)  # in each training episode; rates multiply the stream's
+_USUAL_RATE, _HIGH_RATE, _HIGH_RATE_SHARE = (0.5, 2.5), (2.5, 12), 0.08  # these multiply the attack's
+_ONE_TARGET_SHARE, _SOME_TARGETS_SHARE, _OTHER_SHAPE_SHARE = 0.33, 0.08, 0.15
+
+
+def make_episode(site: Site, purpose: Purpose, number: int) -> Workload:
+    randomness = RandomStreams(purpose, site.scenario.detectors.training.seed, number)
+    rng, (count, windows) = randomness("variation"), episode_shape(site, purpose)
+    duration = windows * site.window
+    stretch = duration if site.source.finite else min(EPISODE_WINDOWS * site.window, duration)
+    bursts = [Burst(stream, span, False) for stream in site.benign for span in _spans(stream, duration, stretch, rng)]
+    if purpose == Purpose.TRAIN:
+        bursts += _surges(site, duration, rng) + _attacks(site, 0, duration, _TRAINING_REST, rng)
+    elif can_calibrate(site):  # otherwise every window is needed for the threshold
+        first_attacked = count * windows - max(ATTACKED_SHARE * count * windows, EPISODE_WINDOWS)
+        bursts += _attacks(
+            site, max(first_attacked - number * windows, 0) * site.window, duration, _VALIDATION_REST, rng
+        )
+    return build(site, bursts, duration, randomness)
+
+
+def _spans(
+    stream: ResolvedStream, duration: float, stretch: float, rng: np.random.Generator
+) -> list[tuple[float, float]]:
+    """The stream's own rhythm from a random moment. What happens once in the scenario happens once in each stretch."""
+    settings = stream.settings
+    if settings.every:
+        starts = np.arange(-rng.uniform(0, settings.every), duration, settings.every).tolist()
+        return [(max(s, 0), length) for s in starts if (length := (settings.length or 0) + min(s, 0)) > 0]
+    if not settings.at and not settings.length:
+        return [(0.0, duration)]
+    spans = []
+    for first in (np.arange(round(duration / stretch)) * stretch).tolist():
+        offset = rng.uniform(0, stretch) if settings.at else 0.0
+        spans.append((first + offset, min(settings.length or stretch, stretch - offset)))
+    return spans
+
+
+def _surges(site: Site, duration: float, rng: np.random.Generator) -> list[Burst]:
+    """More of a steady benign stream for a while, to teach that busy is not attacked."""
+    steady, bursts = (
+        [stream for stream in site.benign if stream.settings.at is None and stream.settings.length is None],
+        [],
+    )
+    for _ in range(rng.poisson(_SURGES) if steady else 0):
+        stream = steady[rng.integers(len(steady))]
+        span = rng.uniform(0, duration), rng.uniform(*_SURGE_LENGTH) * site.window
+        bursts.append(Burst(_at_rate(stream, stream.flows_per_s * _between(rng, *_SURGE_RATE)), span, False))
+    return bursts
+
+
+def _attacks(site: Site, start: float, end: float, rest: tuple[int, int], rng: np.random.Generator) -> list[Burst]:
+    attacks, bursts = training_attacks(site), []
+    start += rng.uniform(0, sum(rest)) * site.window
+    while attacks and start < end:
+        stream = attacks[rng.integers(len(attacks))]
+        extra = np.clip((stream.settings.length or np.inf) / site.window - _LEAST_ATTACK, *_MEAN_EXTRA_ATTACK)
+        length = (_LEAST_ATTACK + rng.exponential(extra)) * site.window
+        bursts.append(Burst(_vary(site, stream, rng), (start, length), True))
+        start += length + (rest[0] + rng.exponential(rest[1])) * site.window
+    return bursts
+
+
+def _vary(site: Site, stream: ResolvedStream, rng: np.random.Generator) -> ResolvedStream:
+    """Another rate, and sometimes another shape, or fewer targets."""
+    rate = stream.flows_per_s * _between(rng, *(_HIGH_RATE if rng.random() < _HIGH_RATE_SHARE else _USUAL_RATE))
+    hosts = [host for host in site.plan.servers(stream.targets) if [host] != stream.clients]
+    changes: dict[str, object] = {}
+    if len(hosts) > 1 and (draw := rng.random()) < _ONE_TARGET_SHARE + _SOME_TARGETS_SHARE:
+        count = 1 if draw < _ONE_TARGET_SHARE else int(rng.integers(1, len(hosts)))
+        chosen = rng.choice(hosts, count, replace=False).tolist()
+        # Aimed straight at a backend, the attack keeps the port that it had through the balancer.
+        target = next(target for target in stream.targets if chosen[0] in site.plan.servers([target]))
+        changes["port"] = int(site.ports(stream, attack=True)[target]) or None
+        stream, share = replace(stream, targets=chosen), count / len(hosts)
+        rate *= share if stream.settings.rate_per_target else _between(rng, share**0.5, 1)
+    if rng.random() < _OTHER_SHAPE_SHARE:
+        changes["shape"] = str(rng.choice(["steady", "ramped", "pulsed"]))
+    return _at_rate(stream, rate, **changes)
+
+
+def _at_rate(stream: ResolvedStream, rate: float, **changes: object) -> ResolvedStream:
+    return replace(
+        stream, settings=stream.settings.model_copy(update={"rate": rate, "rate_per_target": None, **changes})
+    )
+
+
+def _between(rng: np.random.Generator, low: float, high: float) -> float:
+    return math.exp(rng.uniform(math.log(low), math.log(high)))

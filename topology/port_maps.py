@@ -1,0 +1,124 @@
+"""Choosing each flow's backend and source port.
+
+Connection tracking loses replayed packets that come early, mid-stream or with odd flags, and runs out of
+ports. So NAT and balancer rewrite planned flows without state: a *port map* is one (client, target, server),
+each port map owns a shuffled set of source ports for the whole run, and the port tells the kernel the rest.
+"""
+
+import zlib
+
+import numpy as np
+from numba import njit
+
+from notation import SettingError
+from topology.plan import LIVE_PORT, Plan
+
+FIRST_PORT = 1024
+_REST_S = 20.0  # a port rests this long after its flow, so that flow meters have let the flow go
+_SPARE = 8  # ports held for each one that a port map needs at its busiest
+MAPPED_PORT = np.dtype([("client", "i4"), ("target", "i4"), ("server", "i4"), ("port", "u2")])
+
+
+def balance(
+    plan: Plan, clients: np.ndarray, targets: np.ndarray, rng: np.random.Generator, absent: np.ndarray | None = None
+) -> np.ndarray:
+    """The server of each flow; flows come in order of their start. `absent` marks nodes to pass over."""
+    servers = targets.copy()
+    for balancer in plan.balancers.values():
+        rows = np.flatnonzero(targets == balancer.node)
+        backends = [host for host in balancer.backends if absent is None or not absent[host]] or balancer.backends
+        if balancer.policy == "round_robin":
+            turns = np.arange(len(rows))
+        elif balancer.policy == "random":
+            turns = rng.integers(len(backends), size=len(rows))
+        else:
+            sources, which = np.unique(plan.public(clients[rows], targets[rows]), return_inverse=True)
+            turns = np.array([source_hash(source) for source in sources], np.int64)[which]
+        servers[rows] = np.array(backends)[turns % len(backends)]
+    return servers
+
+
+def source_hash(address: int) -> int:
+    return zlib.crc32(int(address).to_bytes(4))
+
+
+def rewritten(plan: Plan, clients: np.ndarray, servers: np.ndarray) -> np.ndarray:
+    """Which flows pass a NAT or could be mistaken for a balancer's, and so must take a port map's port."""
+    return (plan.public(clients, servers) != plan.address[clients]) | _is_backend(plan)[servers]
+
+
+def assign_ports(plan: Plan, flows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A source port for each flow, and the MAPPED_PORT rows that NAT and balancers must know.
+
+    `flows` has `client`, `target`, `server`, `start` and `duration`, in order of start.
+    """
+    nodes = len(plan.names)
+    key = (flows["client"].astype(np.int64) * nodes + flows["target"]) * nodes + flows["server"]
+    keys, port_map, counts = np.unique(key, return_inverse=True, return_counts=True)
+    port_maps = np.zeros(len(keys), MAPPED_PORT)
+    port_maps["client"], port_maps["target"], port_maps["server"] = (
+        keys // nodes**2,
+        keys // nodes % nodes,
+        keys % nodes,
+    )
+    starts = np.ascontiguousarray(flows["start"])
+    free_at = starts + flows["duration"] + _REST_S
+    need = _most_at_once(port_map, len(port_maps), starts, free_at, np.argsort(free_at))
+
+    # Lanes draw from one pool when their packets could be confused: same source address, same destination.
+    destination = np.where(_is_backend(plan)[port_maps["server"]], nodes, port_maps["server"])
+    source = plan.public(port_maps["client"], port_maps["server"]).astype(np.int64)
+    _, pool, sharers = np.unique(source * (nodes + 1) + destination, return_inverse=True, return_counts=True)
+    ports = LIVE_PORT - FIRST_PORT
+    if sharers.max(initial=0) > ports:
+        problem = f"one address would need ports for {sharers.max():,} pairs of client and backend"
+        raise SettingError("topology.nat", f"{problem}, and has {ports:,}; spread the clients over more NATs")
+    fair = 1 + (ports - sharers[pool]) * need // np.bincount(pool, need).astype(np.int64)[pool]
+    held = np.minimum(np.minimum(counts, _SPARE * need), fair)
+
+    table = np.repeat(port_maps, held)
+    row_pool = np.repeat(pool, held)
+    order = np.argsort(row_pool, kind="stable")
+    sizes = np.bincount(row_pool)
+    place = np.arange(len(table)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    shifts = rng.integers(ports, size=len(sizes))
+    table["port"][order] = FIRST_PORT + rng.permutation(ports)[(place + shifts[row_pool[order]]) % ports]
+    rows = _take_turns(port_map, np.cumsum(held) - held, held, starts, free_at)
+    return table["port"][rows], table[rewritten(plan, table["client"], table["server"])]
+
+
+def _is_backend(plan: Plan) -> np.ndarray:
+    return np.isin(np.arange(len(plan.names)), [host for b in plan.balancers.values() for host in b.backends])
+
+
+@njit(cache=True, nogil=True)
+def _most_at_once(
+    port_map: np.ndarray, port_maps: int, starts: np.ndarray, ends: np.ndarray, by_end: np.ndarray
+) -> np.ndarray:
+    now, most, ended = np.zeros(port_maps, np.int64), np.zeros(port_maps, np.int64), 0
+    for flow in range(len(port_map)):
+        while ends[by_end[ended]] <= starts[flow]:
+            now[port_map[by_end[ended]]] -= 1
+            ended += 1
+        now[port_map[flow]] += 1
+        most[port_map[flow]] = max(most[port_map[flow]], now[port_map[flow]])
+    return most
+
+
+@njit(cache=True, nogil=True)
+def _take_turns(
+    port_map: np.ndarray, first: np.ndarray, held: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
+    """Each flow takes its port map's next free port or, if those tried are all busy, the one free soonest."""
+    rows, turn, busy = np.empty(len(port_map), np.int64), np.zeros(len(held), np.int64), np.zeros(held.sum())
+    for flow, own in enumerate(port_map):
+        best = first[own] + turn[own] % held[own]
+        for step in range(min(held[own], 64)):
+            row = first[own] + (turn[own] + step) % held[own]
+            if busy[row] < busy[best]:
+                best = row
+            if busy[best] <= starts[flow]:
+                break
+        turn[own] = best - first[own] + 1
+        rows[flow], busy[best] = best, ends[flow]
+    return rows

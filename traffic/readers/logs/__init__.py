@@ -1,0 +1,1 @@
+"""Reading flow logs and web servers' access logs."""
