@@ -12,39 +12,47 @@ from testbed.metrics.detection import INCIDENT_S, count_incidents, delays
 from testbed.plan.truth import Truth
 
 FEWEST_ALERTS = 3  # attack-free time worth fewer budgeted alerts than this cannot set a threshold
-_MOST_OVER = 1.5  # times the budget, at the upper end of the 95% interval of the calibrated rate
+_MOST_OVER = 1.25  # times the budget, at the upper end of the 95% interval of the calibrated rate
 
 
-def allowed_incidents(budgeted: float) -> int:
-    """How many false incidents a threshold may let through, in time that is worth `budgeted` of them.
+def keeps_budget(alerting: np.ndarray, window: float, budgeted: float, with_margin: bool = True) -> bool:
+    """Whether a threshold with false alerts in those windows will do, in time that is worth `budgeted` incidents.
 
-    A threshold that lets n through yields n + 1 on fresh data, on average, so one is held back. On little data
-    that average is uncertain, and more are held back.
+    A threshold that lets n incidents through yields n + 1 on fresh data, on average. That average is uncertain if
+    n is small, and more so if incidents come in runs, as when one long flow keeps an alert on.
     """
-    expected = np.arange(1, int(budgeted) + 1)
-    return max(int((gammaincinv(expected, 0.975) <= _MOST_OVER * budgeted).sum()) - 1, 0)
+    runs = np.split(alerting, np.flatnonzero(np.diff(alerting) * window > 2 * INCIDENT_S) + 1)
+    sizes = np.array([1, *(count_incidents(run, window) for run in runs)])
+    expected, dispersion = sizes.sum(), (sizes**2).sum() / sizes.sum()
+    if with_margin and dispersion * gammaincinv(expected / dispersion, 0.975) > _MOST_OVER * budgeted:
+        return False
+    return expected <= budgeted
 
 
-def budget_threshold(scores: Sequence[np.ndarray], usable: Sequence[np.ndarray], window: float, budget: float) -> float:
+def budget_threshold(
+    scores: Sequence[np.ndarray], usable: Sequence[np.ndarray], window: float, budget: float, with_margin: bool
+) -> float:
     """Come down from the highest score in the usable windows until the budget (per second) is spent."""
-    gap = np.full(int(INCIDENT_S / window) + 1, -np.inf)  # no incident spans two episodes
+    gap = np.full(int(2 * INCIDENT_S / window) + 1, -np.inf)  # no run of incidents spans two episodes
     peaks = np.concatenate(
         [part for s, u in zip(scores, usable, strict=True) for part in (np.where(u, np.fmax.reduce(s), -np.inf), gap)]
     )
-    allowed = allowed_incidents(min(budget * window, 1) * sum(u.sum() for u in usable))
-    most = (allowed + 1) * len(gap)  # so many windows cannot fit into the allowed incidents
+    budgeted = budget * window * sum(u.sum() for u in usable)
+    most = int(min(budgeted + 1, len(peaks)) * (INCIDENT_S / window + 1))  # so many windows are over the budget
     levels = np.unique(np.sort(peaks[np.isfinite(peaks)])[-most:])[::-1]
-    first_over = bisect.bisect_right(
-        levels, allowed, key=lambda level: count_incidents(np.flatnonzero(peaks >= level), window)
+    first_over = bisect.bisect_left(
+        levels, True, key=lambda level: not keeps_budget(np.flatnonzero(peaks >= level), window, budgeted, with_margin)
     )
     return float(levels[first_over]) if first_over < len(levels) else float(levels[-1]) - 1e-3
 
 
-def calibrate(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -> Calibration:
+def calibrate(
+    scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float, with_margin: bool = True
+) -> Calibration:
     window, quiet = truths[0].window, [truth.quiet() for truth in truths]
     seconds = window * int(sum(q.sum() for q in quiet))
     if seconds * budget >= FEWEST_ALERTS:
-        return Calibration(budget_threshold(scores, quiet, window, budget), "budget", seconds)
+        return Calibration(budget_threshold(scores, quiet, window, budget, with_margin), "budget", seconds)
     label, score = _joined([truth.label for truth in truths]), _joined(scores)
     known = (label >= 0) & np.isfinite(score)
     if (label[known] > 0).any() and (label[known] == 0).any():
@@ -53,7 +61,7 @@ def calibrate(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: flo
     if not any(c.any() for c in clear):
         clear = [np.ones_like(c) for c in clear]
     seconds = window * int(sum(c.sum() for c in clear))
-    return Calibration(budget_threshold(scores, clear, window, budget), "too_little_data", seconds)
+    return Calibration(budget_threshold(scores, clear, window, budget, with_margin), "too_little_data", seconds)
 
 
 def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -> tuple[float, float]:
@@ -61,7 +69,7 @@ def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -
 
     That is the geometric mean time to detect at the budget, or 1 - F1 if attack-free time is too short.
     """
-    calibration = calibrate(scores, truths, budget)
+    calibration = calibrate(scores, truths, budget, with_margin=False)  # a margin would only add noise
     threshold = calibration.threshold
     if calibration.method != "budget":
         alerts, label = _joined(scores) > threshold, _joined([truth.label for truth in truths])

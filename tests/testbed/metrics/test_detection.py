@@ -79,19 +79,24 @@ def test_the_interval_is_the_exact_poisson_one():
 def test_the_threshold_is_the_lowest_that_keeps_the_budget(seed, per_hour):
     scores = np.random.default_rng(seed).normal(size=(3, 2400))
     found = calibration.calibrate([scores], [Truth(3, np.zeros((3, 2400), np.int8), [])], per_hour / 3600)
-    over, at = (
-        detection.count_incidents(np.flatnonzero(a.any(axis=0)), 3)
-        for a in (scores > found.threshold, scores >= found.threshold)
-    )
-    assert over <= calibration.allowed_incidents(per_hour / 3600 * 3 * 2400) < at
+    over, at = (np.flatnonzero(a.any(axis=0)) for a in (scores > found.threshold, scores >= found.threshold))
+    assert not len(over) or calibration.keeps_budget(over, 3, 2 * per_hour)
+    assert not calibration.keeps_budget(at, 3, 2 * per_hour - 1e-9)
+    assert detection.count_incidents(over, 3) < 2 * per_hour
     assert (found.method, str(found)) == ("budget", "the budget, on 2.0 attack-free hours")
 
 
-@pytest.mark.parametrize("budgeted", [4, 8, 26])
-def test_a_calibrated_rate_is_near_the_budget_and_seldom_far_over_it(budgeted):
-    """The threshold is the (n + 1)th highest of a Poisson process's peaks, whose true rate has a gamma law."""
-    rates = np.random.default_rng(0).gamma(calibration.allowed_incidents(budgeted) + 1, size=20_000) / budgeted
-    assert 0.45 < rates.mean() < 1.01 and (rates > 1.5).mean() < 0.025
+@pytest.mark.parametrize(("per_hour", "lasting", "least"), [(4, 1, 0.2), (26, 1, 0.75), (26, 40, 0.3)])
+def test_a_calibrated_rate_is_near_the_budget_and_seldom_far_over_it(per_hour, lasting, least):
+    """A detector gives a uniform score to each of 400 events, which last one window or four incidents."""
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(200):
+        scores = np.zeros((400, 70))
+        scores[:, :lasting] = rng.random((400, 1))
+        truth = Truth(3, np.zeros((1, scores.size), np.int8), [])
+        found = calibration.calibrate([scores.reshape(1, -1)], [truth], per_hour / (3 * scores.size))
+        rates.append((1 - found.threshold) * 400 * np.ceil(lasting / 10) / per_hour)
+    assert least < np.mean(rates) < 1 and np.mean(np.array(rates) > 1.25) <= 0.05
 
 
 def test_too_little_quiet_time_falls_back_on_f1_and_says_so():
