@@ -36,7 +36,7 @@ class LearnerOptions(Settings):
     dgi: bool = True
     """Train the GAT by Deep Graph Infomax."""
     memory: bool = True
-    """An LSTM and tallies; else a feed-forward layer of the same width."""
+    """An LSTM and running odds; else a feed-forward layer of the same width."""
     ppo: bool = True
     """Learn from rewards as well as from the supervised loss."""
     hidden: int = Field(32, ge=4, le=512)

@@ -65,7 +65,7 @@ def assign_ports(plan: Plan, flows: np.ndarray, rng: np.random.Generator) -> tup
     free_at = starts + flows["duration"] + _REST_S
     need = _most_at_once(port_map, len(port_maps), starts, free_at, np.argsort(free_at))
 
-    # Lanes draw from one pool when their packets could be confused: same source address, same destination.
+    # Port maps share their ports when their packets could be confused: same source address, same destination.
     destination = np.where(_is_backend(plan)[port_maps["server"]], nodes, port_maps["server"])
     source = plan.public(port_maps["client"], port_maps["server"]).astype(np.int64)
     _, pool, sharers = np.unique(source * (nodes + 1) + destination, return_inverse=True, return_counts=True)

@@ -22,7 +22,7 @@ _BURST = 32  # frames read from one tap before the others get a turn
 _LATE_S = 0.005
 
 # `late_s` sums how much later than due the frames left; `late` counts those over _LATE_S.
-TALLY = np.dtype([(name, "f8") for name in ("frames", "lost", "full", "overflow", "late", "late_s")])
+COUNTERS = np.dtype([(name, "f8") for name in ("frames", "lost", "full", "overflow", "late", "late_s")])
 
 _word = types.intp
 _read = types.ExternalFunction("read", _word(types.intc, _word, _word))
@@ -54,10 +54,10 @@ class Relay:
     def __init__(self, taps: Sequence[int], links: np.ndarray, seed: int) -> None:
         self.links = np.frombuffer(mmap.mmap(-1, links.nbytes), links.dtype)
         self.links[:] = links
-        self.tally = np.frombuffer(mmap.mmap(-1, TALLY.itemsize), TALLY)
+        self.counters = np.frombuffer(mmap.mmap(-1, COUNTERS.itemsize), COUNTERS)
         ends = np.array(taps, np.int32)
         stride = 3 if platform.machine() == "x86_64" else 4  # struct epoll_event is packed only there
-        arguments = (ends, self.links, self.tally, stride, seed)
+        arguments = (ends, self.links, self.counters, stride, seed)
         _relay(-1, *arguments)  # compile before the fork, so that the first frame does not wait
         self.pid = os.fork()
         if self.pid == 0:
@@ -80,10 +80,10 @@ def _now(clock: np.ndarray) -> float:
 
 
 @njit(cache=True)
-def _relay(poll: int, taps: np.ndarray, links: np.ndarray, tallies: np.ndarray, stride: int, seed: int) -> None:
+def _relay(poll: int, taps: np.ndarray, links: np.ndarray, shared: np.ndarray, stride: int, seed: int) -> None:
     """Runs until the seal closes; given no descriptor to poll, it only gets compiled."""
     np.random.seed(seed)
-    tally = tallies[0]
+    counters = shared[0]
     direction_of = np.zeros(taps.max() + 1, np.int64)
     direction_of[taps] = np.arange(len(taps))
     frames, free = np.empty((_SLOTS, _SLOT_BYTES), np.uint8), list(range(_SLOTS - 1, -1, -1))
@@ -105,11 +105,11 @@ def _relay(poll: int, taps: np.ndarray, links: np.ndarray, tallies: np.ndarray, 
                 now = _now(clock)
                 due = cross(links[direction >> 1], busy[direction], now, size, np.random.random(), np.random.random())
                 if due == FULL:
-                    tally.full += 1
+                    counters.full += 1
                 elif due < 0:
-                    tally.lost += 1
+                    counters.lost += 1
                 elif len(free) == 1:
-                    tally.overflow += 1
+                    counters.overflow += 1
                 else:
                     busy[direction] = due
                     heapq.heappush(held, (due, free.pop(), size, np.int64(taps[direction ^ 1]), now - since))
@@ -124,9 +124,9 @@ def _relay(poll: int, taps: np.ndarray, links: np.ndarray, tallies: np.ndarray, 
             due, slot, size, tap, unread = heapq.heappop(held)
             _write(tap, frames[slot].ctypes.data, size)
             free.append(slot)
-            tally.frames += 1
-            tally.late_s += now - due + unread
-            tally.late += now - due + unread > _LATE_S
+            counters.frames += 1
+            counters.late_s += now - due + unread
+            counters.late += now - due + unread > _LATE_S
             now = _now(clock)
         wait = min(held[0][0] - now, 0.5) if len(held) else 0.5
         if wait > 0:

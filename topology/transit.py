@@ -35,7 +35,7 @@ SIGHTING = np.dtype([("time", "f8"), ("row", "u4"), ("node", "i4")])
 def cross(link: Any, busy: float, now: float, size: int, loss_draw: float, jitter_draw: float) -> float:
     """When a frame leaves a link whose last frame leaves at `busy`; or LOST, or FULL.
 
-    This is netem's rule for a link with a rate, and the relay's too. `luck` and `wobble` are draws in [0, 1).
+    This is netem's rule for a link with a rate, and the relay's too. The draws are in [0, 1).
     """
     if loss_draw < link.loss:
         return LOST

@@ -1,7 +1,7 @@
 """The learning detector's network.
 
     features -> digest -> message ~~ gossip ~~> graph encoder -> embedding
-    digest and embedding -> LSTM -> evidence -> tallies -> log-odds of alerting
+    digest and embedding -> LSTM -> evidence -> running odds -> log-odds of alerting
 
 Shapes: R rows, N hosts in a row, T windows.
 """
@@ -59,7 +59,7 @@ class Network(nn.Module):
     @torch.no_grad()
     def start_from(self, discriminants: np.ndarray) -> None:
         """Begin as a linear detector: each (kinds, features) direction feeds one number of the digest and of
-        the message, and then one tally directly and another through the peer group's mean."""
+        the message, and then one kind's running odds directly and another through the peer group's mean."""
         kinds = torch.arange(len(discriminants))
         self.digest.weight[kinds] = torch.tensor(discriminants, dtype=torch.float32)
         self.evidence.weight[kinds, kinds] = 0.7

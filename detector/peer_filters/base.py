@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 
 
 class PeerFilter(Detector):
-    """A host's state is the inner detector's, and a `memory` of the screen's own that is None at first."""
+    """A host's state is the inner detector's, and a `memory` of the filter's own that is None at first."""
 
     def __init__(self, inner: Detector) -> None:
         self.inner, self.width, self.stepwise, self.teachable = inner, inner.width, inner.stepwise, inner.teachable

@@ -1,6 +1,6 @@
 """Bounding what a lying peer can do: each host sets aside the peers that stray from the median of them all.
 
-A host follows every number of every peer's messages at several speeds. The quickest catches a big lie at once,
+A host follows every number of every peer's messages at several speeds. The quickest catches a big deviation at once,
 and the slowest a small one that lasts. A speed sees only the messages that the quicker ones let through, so
 an outburst leaves the slow ones as they were. A peer that has strayed often of late stays aside in between.
 
@@ -92,7 +92,7 @@ def _honest_spread(benign: np.ndarray, alike: np.ndarray) -> np.ndarray:
 def _follow(
     values: np.ndarray, heard: np.ndarray, levels: np.ndarray, stray_rates: np.ndarray, spread: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Moves levels and grudges on. Returns who is past a limit and who is most of the way there, as (W, N)
+    """Moves levels and stray rates on. Returns who is past a limit and who is most of the way there, as (W, N)
     masks with a bit for each number and direction; and of the (S, N, D) distances from the median, the sum of
     squares and the largest that the others' scatter did not excuse."""
     hosts, windows, width = values.shape
@@ -103,20 +103,35 @@ def _follow(
         for speed in range(len(_RATES) if len(present) >= _FEWEST else 0):
             trusted = heard[window] & (strays[window] == 0)
             for number in range(width):
-                level = levels[speed, :, number]
-                _move(level, values[:, window, number], trusted, _RATES[speed])
-                median, scatter = _middle(level, present, ranked)
-                for host in present:
-                    distance = level[host] - median
-                    distances[0, speed, host, number] += distance**2
-                    if abs(distance) > max(_LIMITS[speed] * scatter, distances[1, speed, host, number]):
-                        distances[1, speed, host, number] = abs(distance)
-                    far = abs(distance) / max(spread[speed, host, number], scatter) / _LIMITS[speed]
-                    bit = 1 << (number % 31 * 2 + (distance > 0))
-                    leans[window, host] |= bit * (far > 0.75)
-                    strays[window, host] |= bit * (far > 1)
+                _move(levels[speed, :, number], values[:, window, number], trusted, _RATES[speed])
+            _compare(speed, levels, spread, present, ranked, distances, strays[window], leans[window])
         _mark_frequent_strays(stray_rates, present, strays[window], leans[window])
     return strays, leans, distances
+
+
+@njit(inline="always")
+def _compare(
+    speed: int,
+    levels: np.ndarray,
+    spread: np.ndarray,
+    present: np.ndarray,
+    ranked: np.ndarray,
+    distances: np.ndarray,
+    strays: np.ndarray,
+    leans: np.ndarray,
+) -> None:
+    """Compares each host's levels with the median at one speed, and adds to `distances`, `strays` and `leans`."""
+    for number in range(levels.shape[2]):
+        median, scatter = _middle(levels[speed, :, number], present, ranked)
+        for host in present:
+            distance = levels[speed, host, number] - median
+            distances[0, speed, host, number] += distance**2
+            if abs(distance) > max(_LIMITS[speed] * scatter, distances[1, speed, host, number]):
+                distances[1, speed, host, number] = abs(distance)
+            far = abs(distance) / max(spread[speed, host, number], scatter) / _LIMITS[speed]
+            bit = 1 << (number % 31 * 2 + (distance > 0))
+            leans[host] |= bit * (far > 0.75)
+            strays[host] |= bit * (far > 1)
 
 
 @njit(cache=True)
@@ -149,11 +164,10 @@ def _middle(level: np.ndarray, present: np.ndarray, ranked: np.ndarray) -> tuple
 
 @njit(cache=True)
 def _mark_frequent_strays(stray_rates: np.ndarray, present: np.ndarray, strays: np.ndarray, leans: np.ndarray) -> None:
-    """Liars are few, so what most peers do is no lie."""
+    """Liars are few, so what most peers do is honest."""
     stray_rates += _STRAY_SMOOTHING * ((strays != 0) - stray_rates)
     for host in present:
-        if stray_rates[host] > _OFTEN and 2 * (stray_rates[present] < (stray_rates[host] - _OFTEN) / 3).sum() > len(
-            present
-        ):
+        excess = stray_rates[host] - _OFTEN
+        if excess > 0 and 2 * (stray_rates[present] < excess / 3).sum() > len(present):
             strays[host] |= 1 << 62
             leans[host] |= 1 << 62

@@ -35,7 +35,7 @@ class Fault(Link):
     mode: Literal["quiet", "loud", "drift"] | None = None
     """Liars hide the attacks that reach them, invent one, or invent one that grows from nothing."""
     strength: float | None = Field(None, gt=0, le=1000)
-    """Of the lie, as a multiple of what the commonest attack does to a host. By default 1."""
+    """Of the false change, as a multiple of what the commonest attack does to a host. By default 1."""
     join: Names | None = None
     """These hosts and their detectors are absent at all other times, and balancers pass them over."""
 

@@ -85,15 +85,15 @@ class HostDetector:
 def step(
     site: Site,
     detectors: Sequence[HostDetector],
-    cells: tuple[np.ndarray, slice],
+    index: tuple[np.ndarray, slice],
     features: np.ndarray,
     gossip: Gossip,
     poisoning: Poisoning | None = None,
     clock: Callable[[], float] = lambda: 0.0,
 ) -> list[Decision]:
-    """`cells` are the agents and windows at hand, and `features` their (H, W, F): NaN where a detector is stopped."""
-    counted = site.counted[cells] & ~np.isnan(features[..., 0])
-    seen = np.nan_to_num(poisoning.told(features, cells) if poisoning else features)
+    """`index` picks the agents and windows at hand. `features` are (H, W, F): NaN where a detector is stopped."""
+    counted = site.counted[index] & ~np.isnan(features[..., 0])
+    seen = np.nan_to_num(poisoning.told(features, index) if poisoning else features)
     messages, heard = gossip([detector.share(seen) for detector in detectors])
     decisions = {}
     # Those that share nothing go first, so that their time holds no other detector's work on gossip.

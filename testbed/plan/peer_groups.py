@@ -12,7 +12,7 @@ def make_peer_groups(plan: Plan, nodes: Sequence[int], settings: Gossip) -> list
     """A peer group never spans a NAT, and an agent on a balancer is alone."""
     pool = _pools(plan) if settings.graph == "pool" else {}
     groups = _grouped(nodes, lambda node: (pool.get(node, _subnet(plan, node)), plan.nat[node]))
-    if settings.graph == "learned":  # as many whole subnets as fit, since any of their hosts may turn out to be kin
+    if settings.graph == "learned":  # as many whole subnets as fit, since any of their hosts may turn out to be peers
         subnets, groups = groups, []
         for subnet in subnets:
             side = [g for g in groups if max(g[0], subnet[0]) < plan.hosts and plan.nat[g[0]] == plan.nat[subnet[0]]]

@@ -1,7 +1,7 @@
 """What poisoned hosts tell their peers.
 
 A liar's detectors are shown its true window plus some multiple of the change that an attack brings. So one
-lie serves against every detector, a user's too, and its messages are well formed and rightly signed.
+method serves against every detector, a user's too, and its messages are well formed and rightly signed.
 """
 
 from collections.abc import Sequence
@@ -22,9 +22,9 @@ class Poisoning:
     lean: np.ndarray  # (agents, windows): how many attacks' worth it adds
     attack: np.ndarray  # (features,)
 
-    def told(self, windows: np.ndarray, cells: tuple) -> np.ndarray:
-        """The (agents, windows, features) of those cells, as their detectors see them."""
-        lean = self.lean[cells][..., None]
+    def told(self, windows: np.ndarray, index: tuple) -> np.ndarray:
+        """The (agents, windows, features) at that index, as their detectors see them."""
+        lean = self.lean[index][..., None]
         return np.where(lean != 0, np.maximum(windows + lean * self.attack, 0), windows)
 
 

@@ -24,10 +24,10 @@ from testbed.training.trainer import Trainer
 def prepare(site: Site, progress: Progress, federations: Federations | None = None) -> tuple[list[Model], list[str]]:
     """The models of the scenario's detectors, and notes on federations and on what cannot learn from this data."""
     site, federations = site.foreseen, federations or Federations()
-    data_set, models, notes = _data_sets(site, progress), [], site.scenario.detectors.caveats()
-    train = data_set[0]
+    data_sets, models, notes = _data_sets(site, progress), [], site.scenario.detectors.caveats()
+    train = data_sets[0]
     federations.check(train.site)
-    trainers = [Trainer(choice, *data_set) for choice in _sure_to_be_cached(site)]
+    trainers = [Trainer(choice, *data_sets) for choice in _sure_to_be_cached(site)]
     untrained = [r for r in trainers if r.choice.entry and r.choice.entry.needs_labels and not cache.holds(r.key)]
     with ExitStack() as stack:
         if len(untrained) > 1 and has_spare_core():
@@ -39,13 +39,13 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
             elif choice.entry and choice.entry.needs_labels and (lack := _lack(train)):
                 notes.append(f"{choice.label} is left out: the part of the recording for learning has no {lack}.")
             elif not is_federated(choice.use):
-                models.append(Trainer(choice, *data_set).model())
+                models.append(Trainer(choice, *data_sets).model())
             elif trained := federations.train(choice, train):
-                models.append(Trainer(choice, *data_set, trained).model())
+                models.append(Trainer(choice, *data_sets, trained).model())
             else:
                 notes.append(f"{choice.label} is left out of the traffic run: it classifies flow records, not windows.")
     if len(models) < len(site.scenario.detectors.run) and all(m.calibration.method == "fixed" for m in models):
-        models += [Trainer(Choice(use=use), *data_set).model() for use in ("cusum", "autoencoder")]
+        models += [Trainer(Choice(use=use), *data_sets).model() for use in ("cusum", "autoencoder")]
         notes.append("cusum and autoencoder, which need no labels, run instead.")
     return models, notes + federations.notes()
 
@@ -66,8 +66,8 @@ def _data_sets(site: Site, progress: Progress) -> tuple[DataSet, DataSet, DataSe
 
 def _train_all_but_the_first(site: Site, view: View) -> None:
     """For a second process, which hands its models over through the cache."""
-    data_set = _data_sets(site, view.progress)
-    cache.share(Trainer(choice, *data_set).model for choice in _sure_to_be_cached(site)[1:])
+    data_sets = _data_sets(site, view.progress)
+    cache.share(Trainer(choice, *data_sets).model for choice in _sure_to_be_cached(site)[1:])
 
 
 def prepare_poisoning(site: Site, truth: Truth, progress: Progress) -> Poisoning | None:

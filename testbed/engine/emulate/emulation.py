@@ -129,15 +129,15 @@ def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool)
         whole = np.bincount(rows["window"])[-1] == site.running()[:, rows["window"].max()].sum()
         count = max(int(rows["window"].max()) + bool(whole), 1)
         rows = rows[rows["window"] < count]
-    shape, cells = (len(site.agents), count), (rows["agent"], rows["window"])
+    shape, index = (len(site.agents), count), (rows["agent"], rows["window"])
 
     def grid(values: np.ndarray) -> np.ndarray:
         full = np.full(shape + values.shape[1:], np.nan, values.dtype)
-        full[cells] = values
+        full[index] = values
         return full
 
     heard = np.zeros(shape, f"V{MASK_BYTES}")
-    heard[cells] = rows["heard"]
+    heard[index] = rows["heard"]
     scores = {model.name: grid(rows["scores"][:, number]) for number, model in enumerate(models)}
     datagrams = _join_datagrams(logs)
     features, times = grid(rows["features"].reshape(-1, len(FEATURES))), (grid(rows["decided"]), grid(rows["alone"]))

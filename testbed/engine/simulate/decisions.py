@@ -69,10 +69,10 @@ class Decisions:
         if (fresh := self._restarts(agents, first, first + 1)[:, 0]).any():
             hosts.restart(fresh)
         for start in range(first, last, batch):
-            cells = np.s_[agents, start : min(start + batch, last)]
-            gossip = partial(_delivered, from_masks(self._heard[cells], len(members)))
-            [decision] = step(self._site, [hosts], cells, self._features[cells], gossip, self._poisoning)
-            self.scores[cells], self.raised[cells] = decision.scores, decision.raised
+            index = np.s_[agents, start : min(start + batch, last)]
+            gossip = partial(_delivered, from_masks(self._heard[index], len(members)))
+            [decision] = step(self._site, [hosts], index, self._features[index], gossip, self._poisoning)
+            self.scores[index], self.raised[index] = decision.scores, decision.raised
         if self._analyst and (due := judged(self._site, last)):
             hosts.advise(self._analyst.verdicts(agents, due, self.scores[agents, due] > self._model.threshold))
 

@@ -17,7 +17,11 @@ from testbed.plan.seeds import RandomStreams
 from testbed.plan.site import Site
 from topology.transit import DatagramLinks
 
-_START, _WAKE = -1, -2
+_START, _WAKE = -1, -2  # in place of a row, for the events that are no datagram's arrival
+# The fields of a row of DATAGRAM. Rows are plain lists, since there is one for every datagram.
+_WINDOW, _SENDER, _KIND, _ARRIVED, _READ, _NEW = map(
+    (DATAGRAM.names or ()).index, ("window", "sender", "kind", "arrived", "read", "new")
+)
 
 
 class SimulatedGossip:
@@ -70,8 +74,8 @@ class SimulatedGossip:
                 sends, timer, timers[agent] = machine.wake(now), now - origin, math.inf
             else:
                 datagram = rows[row]
-                new, sends = machine.receive(datagram[1], datagram[3], datagram[0], mask, now)
-                datagram[8:] = now, now, to_mask(new)
+                new, sends = machine.receive(datagram[_SENDER], datagram[_KIND], datagram[_WINDOW], mask, now)
+                datagram[_ARRIVED], datagram[_READ], datagram[_NEW] = now, now, to_mask(new)
                 if new:
                     news[agent] = now
             cause = row + self._logged if row >= 0 else -1

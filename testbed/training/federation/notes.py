@@ -26,9 +26,9 @@ def _lines(name: str, report: Report) -> list[str]:
         lines = [f"{opening}, in one process: no network time or bytes were measured."]
     if unused := Counter(pair for entry in report["rounds"] for pair in entry["unused"].items()):
         counts = [f"{count} of {host} ({why})" for (host, why), count in unused.most_common(8)]
-        lines.append(
-            f"{name}: {unused.total()} updates were left out: {', '.join(counts)}{', ...' * (len(unused) > 8)}."
-        )
+        if len(unused) > 8:
+            counts.append("...")
+        lines.append(f"{name}: {unused.total()} updates were left out: {', '.join(counts)}.")
     if part:
         result = "it was not scored, for want of the test partition as a second --data"
         if part["test"]:
@@ -36,9 +36,11 @@ def _lines(name: str, report: Report) -> list[str]:
                 f"on {part['test']}, ROC-AUC {part['roc_auc']:.3f} (source TTL alone: {part['source_ttl_roc_auc']:.3f})"
                 f", TPR {part['tpr']:.3f} at FPR {part['fpr']:.3f}"
             )
-        doubts = " These are not the whole published files." * part["sample"]
-        doubts += " The two were given the other way round." * part["swapped"]
-        lines.append(f"{name}: {result}.{doubts}")
+        lines.append(f"{name}: {result}.")
+        if part["sample"]:
+            lines[-1] += " These are not the whole published files."
+        if part["swapped"]:
+            lines[-1] += " The two were given the other way round."
     return lines
 
 
@@ -59,9 +61,11 @@ def _privacy_line(name: str, report: Report) -> str:
         return f"{name}: no privacy was asked for, so its weights may reveal the records."
     record = "a row of the partition" if report["partition"] else "one window of one host"
     outside = "the test scores" if report["partition"] else "the threshold (set on pooled validation windows), scores"
-    loose = promise["delta"] * max(report["records"].values()) >= 1
-    return (
+    line = (
         f"{name}: {promise['mechanism']} protects {promise['unit']} (a record is {record}): total epsilon "
         f"{promise['epsilon']:.3g}, delta {promise['delta']:g}, spent anew by each run. That covers the weights; "
         f"record counts, timing, {outside} and this testbed's own files are outside it."
-    ) + loose * " That delta would allow a whole record to be published; set it below one over a client's records."
+    )
+    if promise["delta"] * max(report["records"].values()) >= 1:
+        line += " That delta would allow a whole record to be published; set it below one over a client's records."
+    return line

@@ -57,8 +57,8 @@ def supervise(job: Job) -> None:
     while pid in processes.running:  # it ends within a deadline for each round, and one for joining
         time.sleep(0.05)
         processes.reap()
-    if network.relay and (tally := network.relay.tally[0])["late"] > 0.01 * tally["frames"]:
-        behind = f"the link relay fell behind on {tally['late'] / tally['frames']:.1%} of its frames"
+    if network.relay and (counters := network.relay.counters[0])["late"] > 0.01 * counters["frames"]:
+        behind = f"the link relay fell behind on {counters['late'] / counters['frames']:.1%} of its frames"
         logs.note("lost", f"{behind}; stop other work on this machine")
 
 

@@ -95,11 +95,11 @@ class Agent:
         self._drain(end)
         features = self._meter.features(window * site.window, end)
         self._window_end += site.window
-        cells, gossip = (
+        index, gossip = (
             (np.array([self._me]), slice(window, window + 1)),
             functools.partial(self._gossip, window, stagger),
         )
-        decisions = step(site, detectors, cells, features[None], gossip, self._poisoning, self._clock.now)
+        decisions = step(site, detectors, index, features[None], gossip, self._poisoning, self._clock.now)
 
         row = np.zeros(1, self._job.logs.decisions.dtype)[0]
         row["agent"], row["window"], row["features"], row["scores"] = self._me, window, features[0], np.nan
@@ -199,7 +199,7 @@ class Agent:
                 [(self._me, *row) for row in packets[gossip & packets["outgoing"]][["seq", "time"]].tolist()]
             )
         packets = np.concatenate([self._unmetered, packets[~gossip & (packets["time"] >= self._began)]], dtype=PACKET)
-        # A packet that was stored after its window closed counts, here and in the recording, in the next.
+        # A packet that was stored after its window closed counts, here and in the capture, in the next.
         packets["time"] = np.maximum(packets["time"], self._metered_until)
         packets = packets.take(packets["time"].argsort(kind="stable"))
         due, self._unmetered = np.split(packets, [packets["time"].searchsorted(until)])

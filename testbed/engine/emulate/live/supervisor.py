@@ -90,7 +90,7 @@ class Supervisor:
         self._start.await_all(len(self._processes.running))
         self._network.apply(self._site.timeline[0])
         if relay:
-            relay.tally[:] = 0
+            relay.counters[:] = 0
         self._watch, self._clock = ClockWatch(), self._start.go(_START_DELAY_S + len(self._agents) / 2000)
         job.logs.note("origin", self._clock.origin_ns)
         for phase in self._site.timeline[1:]:
@@ -102,7 +102,7 @@ class Supervisor:
             job.logs.note("phase", times | {"detectors_running": len(self._agents)})
         self._finish()
         if relay:
-            job.logs.note("relay", dict(zip(relay.tally.dtype.names or (), relay.tally[0].tolist(), strict=True)))
+            job.logs.note("relay", dict(zip(relay.counters.dtype.names or (), relay.counters[0].tolist(), strict=True)))
 
     def _services(self) -> list[Task]:
         """The processes that last as long as the run."""
