@@ -19,7 +19,7 @@ from testbed.config.scenario import open_scenario, validate
 from testbed.reference import reference
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SHIPPED = sorted(ROOT.glob("scenarios/*.yaml"))
 SMALL = ROOT / "tests/small.yaml"
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
@@ -30,7 +30,7 @@ CALL = re.compile(
 
 
 def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)).removeprefix("docs/"))
 
 
 def blocks(page, *languages):
