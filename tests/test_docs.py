@@ -202,3 +202,8 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", FENCE.sub("", path.read_text()), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / target for target in re.findall(r"\]\(([^)#]+)", PAGES[0].read_text())}
+    assert [page for page in PAGES[1:] if page not in linked] == []
