@@ -14,6 +14,17 @@ import numpy as np
 
 ROUND = 10  # windows that get their verdicts together
 
+Arrays = dict[str, np.ndarray]  # of numbers or text, by name
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """Undoes `prefixed`. Empty if no name begins so."""
+    return {name.removeprefix(f"{prefix}."): a for name, a in arrays.items() if name.startswith(f"{prefix}.")}
+
 
 @dataclass(frozen=True)
 class Peers:
@@ -78,6 +89,15 @@ class Detector:
 
     def fit(self, training: TrainingData) -> None:
         """Rules have nothing to learn."""
+
+    def save(self) -> Arrays:
+        """All that `fit` learnt. The names are part of the format of saved models, so `restore` must keep to them."""
+        if type(self).fit is not Detector.fit:
+            raise NotImplementedError(f"{type(self).__name__} learns, so it needs `save` and `restore`")
+        return {}
+
+    def restore(self, saved: Arrays) -> None:
+        """In place of `fit`. The arrays may come from a stranger."""
 
     def deployed(self, deployment: Deployment) -> "Detector":
         """What runs on the hosts, if that is not the detector as it was calibrated."""

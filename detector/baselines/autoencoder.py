@@ -4,30 +4,49 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.neural_network import MLPRegressor
 
 from detector.discriminants import benign_windows
-from detector.interface import Detector, Peers, TrainingData
+from detector.interface import Arrays, Detector, Peers, TrainingData
 from detector.scaling import Scaler
 
 _MOST_WINDOWS = 50_000
+_HIDDEN = 32, 4, 32
 _SMOOTHING = 0.3  # weight of the newest error
 
 
 class Autoencoder(Detector):
     def fit(self, training: TrainingData) -> None:
-        self._scale = Scaler(training.train())
+        from sklearn.exceptions import ConvergenceWarning  # slow to import, and scoring does without
+        from sklearn.neural_network import MLPRegressor
+
+        self._scale = Scaler.fitted(training.train())
         benign = np.random.default_rng(training.seed).permutation(benign_windows(training.train()))[:_MOST_WINDOWS]
         benign = self._scale(benign).astype(np.float64)
         epochs = min(200, 20 * _MOST_WINDOWS // len(benign))
-        self._network = MLPRegressor(
-            hidden_layer_sizes=(32, 4, 32), activation="tanh", learning_rate_init=3e-3, max_iter=epochs,
+        network = MLPRegressor(
+            hidden_layer_sizes=_HIDDEN, activation="tanh", learning_rate_init=3e-3, max_iter=epochs,
             random_state=training.seed,
         )  # fmt: skip
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the budget is fixed
-            self._network.fit(benign, benign)
-        self._spread = (self._network.predict(benign) - benign).std(axis=0) + 0.1
+            network.fit(benign, benign)
+        self._layers = [*zip(network.coefs_, network.intercepts_, strict=True)]
+        self._spread = (self._rebuild(benign) - benign).std(axis=0) + 0.1
+
+    def save(self) -> Arrays:
+        saved = self._scale.save() | {"error_spread": self._spread}
+        for number, (weights, bias) in enumerate(self._layers):
+            saved |= {f"layer{number}.weights": weights, f"layer{number}.bias": bias}
+        return saved
+
+    def restore(self, saved: Arrays) -> None:
+        self._scale, self._spread = Scaler.restored(saved), saved["error_spread"]
+        self._layers = [(saved[f"layer{n}.weights"], saved[f"layer{n}.bias"]) for n in range(len(_HIDDEN) + 1)]
+
+    def _rebuild(self, rows: np.ndarray) -> np.ndarray:
+        *hidden, (last, last_bias) = self._layers
+        for weights, bias in hidden:
+            rows = np.tanh(rows @ weights + bias)
+        return rows @ last + last_bias
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         return np.zeros((len(names), len(self._spread)))
@@ -35,7 +54,7 @@ class Autoencoder(Detector):
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         """Signed errors are smoothed first, so that a small shift that lasts outweighs one odd window."""
         scaled = self._scale(windows).astype(np.float64)
-        rebuilt = self._network.predict(scaled.reshape(-1, scaled.shape[2])).reshape(scaled.shape)
+        rebuilt = self._rebuild(scaled.reshape(-1, scaled.shape[2])).reshape(scaled.shape)
         errors = (scaled - rebuilt) / self._spread
         for window in range(errors.shape[1]):
             state += _SMOOTHING * (errors[:, window] - state)

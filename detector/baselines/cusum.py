@@ -15,7 +15,7 @@ from numba import njit
 from scipy.optimize import nnls
 
 from detector import discriminants
-from detector.interface import Detector, Episode, Peers, TrainingData
+from detector.interface import Arrays, Detector, Episode, Peers, TrainingData
 from detector.window import COUNTS, FEATURES
 
 _VOLUME = [FEATURES.index("flows_in"), FEATURES.index("flows_out")]
@@ -81,6 +81,23 @@ class Cusum(Detector):
                 banks,
                 key=lambda bank: training.evaluate([np.max([*map(_Sum.score, bank, e)], axis=0) for e in evidence], 1),
             )
+        self.width = 2 * len(self._sums) * self.options.pooled
+
+    def save(self) -> Arrays:
+        """A row for each sum."""
+        return {
+            "weights": np.array([one.weights for one in self._sums]),
+            "offset": np.array([one.offset for one in self._sums]),
+            "variance": np.array([one.variance for one in self._sums]),
+            "drift": np.array([one.drift for one in self._sums]),
+            "ceiling": np.array([one.ceiling for one in self._sums], np.float64),
+            "unit": np.array([one.unit for one in self._sums]),
+        }
+
+    def restore(self, saved: Arrays) -> None:
+        tuning = (saved[name].tolist() for name in ("drift", "ceiling", "unit"))
+        rows = zip(saved["weights"], saved["offset"], saved["variance"], *tuning, strict=True)
+        self._sums = [_Sum(*row) for row in rows]
         self.width = 2 * len(self._sums) * self.options.pooled
 
     def start(self, names: Sequence[str]) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detector.interface import Detector, Peers, TrainingData
+from detector.interface import Arrays, Detector, Peers, TrainingData
 from detector.window import FEATURES
 
 
@@ -24,6 +24,12 @@ class AnyFlow(Detector):
         self._victims = {
             name for e in training.train() for name, row in zip(e.names, e.label, strict=True) if row.max() > 0
         }
+
+    def save(self) -> Arrays:
+        return {"victims": np.array(sorted(self._victims), str)}
+
+    def restore(self, saved: Arrays) -> None:
+        self._victims = set(saved["victims"].tolist())
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         return np.array([[name in self._victims or not self._victims] for name in names])

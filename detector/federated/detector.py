@@ -8,7 +8,7 @@ import numpy as np
 from detector.federated.model import Scorer
 from detector.federated.preprocessing import Floats, magnitudes
 from detector.federated.settings import Federation
-from detector.interface import Detector, Episode, Peers
+from detector.interface import Arrays, Detector, Episode, Peers
 from detector.window import FEATURES
 
 # The smallest and largest amount that matters, by the start of a feature's name. Never fitted to windows.
@@ -29,9 +29,13 @@ def own_records(episodes: Sequence[Episode], host: int) -> tuple[Floats, np.ndar
 class Federated(Detector):
     """Its weights come from a federation, which needs the network and so cannot happen in `fit`."""
 
-    def __init__(self, options: Federation, weights: Floats) -> None:
-        super().__init__(options)
-        self.weights = weights
+    options: Federation
+
+    def save(self) -> Arrays:
+        return {"weights": self.weights}
+
+    def restore(self, saved: Arrays) -> None:
+        self.weights: Floats = saved["weights"]
 
     @cached_property
     def _scorer(self) -> Scorer:

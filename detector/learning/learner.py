@@ -9,7 +9,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,16 +16,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from detector import discriminants
-from detector.interface import Detector, Episode, Peers, TrainingData, score_episode
+from detector.interface import Arrays, Detector, Episode, Peers, TrainingData, prefixed, score_episode, under
 from detector.learning.graph import embed_views, infomax_loss
 from detector.learning.network import MESSAGE_BOUND, Network, context
 from detector.learning.ppo import CHUNK, Chunks, RecurrentPPO
 from detector.learning.rows import Rows, disrupt
+from detector.learning.trees import Trees, helpful_trees
 from detector.scaling import Scaler
 from detector.settings import LearnerOptions
-
-if TYPE_CHECKING:
-    from detector.learning.trees import Trees
 
 _MINIBATCH_STEPS, _UPDATES_PER_ROLLOUT, _MOST_EPOCHS = 2560, 8, 60
 _LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.05
@@ -38,11 +35,11 @@ _MOST_KINDS = 8  # that are told apart; rarer ones count as one
 
 class Learner(Detector):
     options: LearnerOptions
-    _trees: "Trees | None" = None
+    _trees: Trees | None = None
 
     def fit(self, training: TrainingData) -> None:
         torch.manual_seed(training.seed)
-        options, self.scale = self.options, Scaler(training.train())
+        options, self.scale = self.options, Scaler.fitted(training.train())
         train, kinds = _prepared(training.train(), self.scale, min(_MOST_KINDS, options.message))
         self.network = Network(options, train[0].windows.shape[2], kinds)
         self.network.start_from(_discriminants(train, kinds))
@@ -58,12 +55,27 @@ class Learner(Detector):
                 training.progress((number + 1) / len(owners))
         self._offsets = [0.0], [0.0]
         if sum(np.count_nonzero(episode.label >= 0) for episode in train) < _SCARCE:
-            from detector.learning.trees import helpful_trees  # slow to import, and seldom needed
-
             validation = training.validation()
             self._trees = helpful_trees(training.train(), validation, [score_episode(self, e) for e in validation])
         if self.width:
             self._measure_offsets(rows, training)
+
+    def save(self) -> Arrays:
+        """Policy 0 is the shared one."""
+        saved = self.scale.save() | {"offsets": np.array(self._offsets), "policies": np.array(len(self.policies))}
+        saved |= {"hosts": np.array([*self.policy_of], str), "host_policy": np.array([*self.policy_of.values()], int)}
+        for number, policy in enumerate(self.policies):
+            saved |= prefixed(f"policy{number}", policy.save())
+        return saved | prefixed("trees", self._trees.save() if self._trees else {})
+
+    def restore(self, saved: Arrays) -> None:
+        self.policies = [Network.restored(self.options, under(f"policy{n}", saved)) for n in range(saved["policies"])]
+        self.policy_of = dict(zip(saved["hosts"].tolist(), saved["host_policy"].tolist(), strict=True))
+        self.scale, self.network = Scaler.restored(saved), self.policies[0]
+        self._offsets = tuple(saved["offsets"].tolist())
+        self.width = self.options.message if self.network.graph else 0
+        if trees := under("trees", saved):
+            self._trees = Trees.restored(trees)
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         """The network's state, and then the number of the host's policy."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from detector.interface import Arrays
 from detector.learning.graph import Gat, Mean, adjacency
 from detector.learning.running_odds import LOG_ONSET, RunningOdds
 from detector.settings import LearnerOptions
@@ -50,6 +51,36 @@ class Network(nn.Module):
 
     def deciding(self) -> tuple[nn.LSTM | nn.Linear, ...]:
         return self.core, self.evidence, self.policy
+
+    def named_weights(self) -> dict[str, Tensor]:
+        """Every parameter, under the name that it has in a saved model."""
+        named: dict[str, Tensor] = {"digest.weights": self.digest.weight}
+        dense = {"evidence": self.evidence, "alert": self.policy}
+        if isinstance(core := self.core, nn.Linear):
+            dense["hidden"] = core
+        else:
+            names = "input_weights", "hidden_weights", "input_bias", "hidden_bias"
+            named |= {f"lstm.{name}": weights for name, weights in zip(names, core.parameters(), strict=True)}
+        if self.graph:
+            dense["message"] = self.encode
+        if isinstance(self.graph, Gat):
+            named["gat.skip"] = self.graph.skip.weight
+            for name, layer in (("gat1", self.graph.first), ("gat2", self.graph.second)):
+                named |= {f"{name}.weights": layer.weight, f"{name}.bias": layer.bias}
+                named |= {f"{name}.source": layer.att_src, f"{name}.target": layer.att_dst}
+        for name, part in dense.items():
+            named |= {f"{name}.weights": part.weight, f"{name}.bias": part.bias}
+        return named
+
+    def save(self) -> Arrays:
+        return {name: weights.detach().numpy() for name, weights in self.named_weights().items()}
+
+    @staticmethod
+    def restored(options: LearnerOptions, saved: Arrays) -> "Network":
+        network = Network(options, kinds=len(saved["evidence.bias"]) // _ODDS).eval().requires_grad_(False)
+        for name, weights in network.named_weights().items():
+            weights.copy_(torch.tensor(saved[name]).view_as(weights))
+        return network
 
     def _damp(self) -> None:
         self.evidence.weight.data *= 0.3

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from detector.interface import Detector, Episode, Peers
+from detector.interface import Arrays, Detector, Episode, Peers
 from detector.peer_filters.base import PeerFilter, once_for_each_view
 
 _RATES = np.array([1, 0.15, 0.02, 0.003])  # of the moving averages, for each window
@@ -51,6 +51,20 @@ class Vetting(PeerFilter):
             self._usual[rows] = messages[:, benign].mean(axis=1)
             messages -= self._usual[rows, None]
             self._spread[:speeds, rows] = _honest_spread(messages[:, benign], messages[:, alike])[:speeds]
+
+    def save(self) -> Arrays:
+        """Without the inner detector."""
+        return {"hosts": np.array([*self._row], str), "usual": self._usual, "spread": self._spread}
+
+    @staticmethod
+    def restored(inner: Detector, saved: Arrays) -> "Vetting":
+        vetting, names = object.__new__(Vetting), saved["hosts"].tolist()
+        PeerFilter.__init__(vetting, inner)
+        vetting._row = {name: row for row, name in enumerate(names)}
+        # Compiled code reads these without checking their bounds.
+        vetting._usual = saved["usual"].astype(np.float32).reshape(len(names), inner.width)
+        vetting._spread = saved["spread"].astype(np.float64).reshape(len(_RATES), len(names), inner.width)
+        return vetting
 
     def admit(self, peers: Peers, memory: np.ndarray) -> Peers:
         rows = [self._row[name] for name in peers.names]

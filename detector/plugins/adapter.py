@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from detector.interface import Deployment, Detector, Episode, Peers, TrainingData
+from detector.interface import Arrays, Deployment, Detector, Episode, Peers, TrainingData
 from detector.plugins.check import no_class, no_score
 from detector.plugins.guard import Guard, next_call
 from detector.plugins.seeding import seed_all
@@ -94,6 +94,24 @@ class Plugin(Detector):
                 raise self._failure(self._user.share, f"shares {len(first)} values; the limit is {MOST_SHARED}")
             self._wide = [place for place, value in enumerate(first) if isinstance(value, int)]
             self.width = len(first) + len(self._wide)
+
+    def depends_on(self) -> Any:
+        """What the user's class declares, if anything."""
+        with self._guard(CALL_LIMIT_S):
+            return getattr(self._user, "depends_on", None)
+
+    def save(self) -> Arrays:
+        code = {"source": self._source, "pickle": cloudpickle.dumps(self._user)}
+        facts = {"width": self.width, "wide": self._wide, "seed": self._seed, "draws": self._draws}
+        saved = {name: np.frombuffer(content, np.uint8) for name, content in code.items()}
+        return saved | {name: np.array(n, np.uint64) for name, n in facts.items()} | {"window": np.array(self._window)}
+
+    def restore(self, saved: Arrays) -> None:
+        self.width, self._wide, self._window = int(saved["width"]), saved["wide"].tolist(), float(saved["window"])
+        self._seed, self._draws = int(saved["seed"]), tuple(saved["draws"].tolist())
+        self._execute()
+        with self._guard(FIT_LIMIT_S):
+            self._user = pickle.loads(saved["pickle"].tobytes())
 
     def deployed(self, deployment: Deployment) -> Detector:
         """A run draws other numbers than the calibration did, and than a run with another seed."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from notation import RunError
 from testbed.config.document import Document, Key
-from testbed.config.files import TRAINING_SCENARIO, locate, plain_word_files, with_paths
+from testbed.config.files import TRAINING_SCENARIO, files_of_model, is_model, locate, plain_word_files, with_paths
 from testbed.config.scenario import open_scenario
 from testbed.system import cache
 from testbed.system.output_folder import locked, sha256
@@ -59,7 +59,10 @@ def survey(documents: Iterable[Document]) -> tuple[Bundle, list[Document]]:
     def absolute(written: Document) -> Document:
         def note(key: Key, file: str) -> str:
             file = locate(written, key, file)
-            if key == TRAINING_SCENARIO and file not in bundle.scenarios:
+            if is_model(key):
+                parts = map(str, files_of_model(file))
+                bundle.hashes |= {part: _hash(part) for part in parts if part not in bundle.hashes}
+            elif key == TRAINING_SCENARIO and file not in bundle.scenarios:
                 bundle.scenarios[file] = {}  # it may name itself
                 bundle.scenarios[file] = absolute(open_scenario(Path(file))).data
             elif key != TRAINING_SCENARIO and file not in bundle.hashes:

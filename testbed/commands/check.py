@@ -16,6 +16,7 @@ from testbed.config.scenario import cells, validate
 from testbed.plan.seeds import Purpose
 from testbed.plan.site import Site, open_site
 from testbed.training.federation import Federations
+from testbed.training.saved_models import open_models
 from testbed.training.sizing import episode_shape, packets_per_window, training_site
 
 _SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 7e6, 12_000
@@ -31,11 +32,16 @@ def estimate(site: Site) -> dict[str, float]:
         for s, p in ((trained_on, Purpose.TRAIN), (site.foreseen, Purpose.VALIDATE))
     )
     Federations.check(trained_on)
-    learners = 0
+    loaded, learners = open_models(site.foreseen), 0
     for choice in site.scenario.detectors.run:
         if not choice.entry:
             check_plugin(choice.use, choice.options())
         learners += bool(choice.entry and choice.entry.needs_labels)
+    settings = site.scenario.detectors
+    trained = [choice for choice in settings.run if choice.label not in loaded]
+    if not trained and "calibrate" not in settings.thresholds.values():
+        studied = 0
+    to_train = sum(bool(choice.entry and choice.entry.needs_labels) for choice in trained)
 
     peak = sum(stream.packets_per_s for stream in site.benign + site.attacks) + site.recorded()[1] / site.duration
     widest = max(map(len, site.peer_groups))
@@ -51,7 +57,7 @@ def estimate(site: Site) -> dict[str, float]:
         "agents": agents,
         "flows": flows,
         "packets": packets,
-        "training_s": studied / _SIMULATED_PACKETS_PER_S / min(cores, 2) + learners * _TRAINING_S,
+        "training_s": studied / _SIMULATED_PACKETS_PER_S / min(cores, 2) + to_train * _TRAINING_S,
         "simulate_s": 5 + packets / _SIMULATED_PACKETS_PER_S + agents * site.windows / _SIMULATED_HOST_WINDOWS_PER_S,
         "emulate_s": 10 + site.plan.hosts / 25 + site.duration * site.scenario.slowdown,
         **{f"{engine}_mib": mib for engine, mib in peak_mib(site, trained_on).items()},

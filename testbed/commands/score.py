@@ -23,7 +23,9 @@ _GIVEN = Place("--detector", Path())
 
 def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
     stored = RunFolder(run)
-    written = stored.scenario().changed("detectors.baseline", None, _GIVEN)
+    written = stored.scenario()
+    for key in ("baseline", "load", "thresholds"):  # they name the run's own detectors
+        written = written.changed(f"detectors.{key}", None, _GIVEN)
     recorded = open_site(_placements_only(written))
     for now, then in zip(data_files(recorded), stored.manifest.get("data", []), strict=False):
         if now["sha256"] != then["sha256"]:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from detector.settings import Choice
-from notation import Name, Names, PerSecond, Seconds, Settings, Share
+from notation import Name, Names, PerSecond, Seconds, Settings, Share, suggest
 from traffic.settings import Stream
 
 
@@ -35,6 +35,12 @@ def _choices(value: object) -> object:
     return [{"use": item} if isinstance(item, str) else item for item in listed] if isinstance(listed, list) else value
 
 
+def _threshold(value: object) -> object:
+    if value != "calibrate" and type(value) not in (int, float):
+        raise ValueError(f'"{value}" is no threshold; write a number, or `calibrate`')
+    return value
+
+
 class Detectors(Settings):
     run: Annotated[list[Choice], BeforeValidator(_choices, json_schema_input_type=list[str | Choice])] = Field(
         ["ppo_dgi"], min_length=1, max_length=32, validate_default=True
@@ -48,6 +54,10 @@ class Detectors(Settings):
     """The site-wide budget to which every threshold is calibrated."""
     training: Training = Field(default_factory=Training)
     """What the detectors learn from."""
+    load: dict[str, Path] = {}
+    """By a detector's name in `run`: the folder of a saved model, which then runs with no training."""
+    thresholds: dict[str, Annotated[float | Literal["calibrate"], BeforeValidator(_threshold)]] = {}
+    """By a detector's name: a number, which skips calibration. `calibrate` sets a loaded model's threshold anew."""
     feedback: Literal["none", "analyst", "oracle"] = "none"
     """The verdicts from which each host goes on training its policy. An `oracle` labels every window."""
     analyst: Analyst = Field(default_factory=Analyst)
@@ -68,6 +78,15 @@ class Detectors(Settings):
         if repeated := next((label for label in labels if labels.count(label) > 1), None):
             raise ValueError(f'two detectors are called "{repeated}"; give one a `name`')
         return run
+
+    @field_validator("load", "thresholds")
+    @classmethod
+    def _name_what_is_run(cls, by_name: dict[str, object], info: ValidationInfo) -> dict[str, object]:
+        labels = [choice.label for choice in info.data.get("run", [])]  # none if they are invalid
+        for name in by_name:
+            if labels and name not in labels:
+                raise ValueError(f'"{name}" is not in `detectors.run`; add it there, or {suggest(name, labels)}')
+        return by_name
 
     @model_validator(mode="after")
     def _newcomers_can_learn(self) -> Self:

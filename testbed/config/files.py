@@ -4,6 +4,7 @@ import filecmp
 import os
 import re
 from collections.abc import Callable
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from testbed.config.document import Document, Key, Place
 from testbed.system.output_folder import sha256
 
 TRAINING_SCENARIO = ("detectors", "training", "scenario")
+MODEL_DESCRIPTION, MODEL_ARRAYS, MODEL_SOURCE = "model.json", "arrays.npz", "detector.py"
 
 
 def with_paths(written: Document, change: Callable[[Key, str], str], root: Path | None = None) -> Document:
-    """A copy in which each file that is named has passed through `change`.
+    """A copy in which each file or model's folder that is named has passed through `change`.
 
     An option of a user's class names a file only if there is one. With a `root`, it is sought below that.
     """
@@ -32,6 +34,8 @@ def with_paths(written: Document, change: Callable[[Key, str], str], root: Path 
             return f"{change(key, file)}:{name}"
         elif re.fullmatch(r"detectors\.run(\.\d+)?\.data(\.\d+)?", dotted):
             is_file = is_federated(_entry(written, key)[0].get("use"))
+        elif is_model(key):
+            is_file = True
         else:
             is_file = key == TRAINING_SCENARIO or bool(re.fullmatch(r"traffic\.[^.]+\.(file(\.\d+)?|labels)", dotted))
         return change(key, value) if is_file else value
@@ -52,9 +56,22 @@ def locate(written: Document, key: Key, file: str) -> str:
             raise written.error(key, f'"{file}" could be {first} or {rivals[0]}, which differ; write the whole path')
         return first
     path = written.place(key).folder / Path(file).expanduser()
-    if not path.is_file():
+    if is_model(key):
+        if not os.path.isfile(path / MODEL_DESCRIPTION):
+            advice = "give a run's models/NAME folder, relative to the file that names it"
+            raise written.error(key, f'no {MODEL_DESCRIPTION} in "{path}"; {advice}')
+    elif not path.is_file():
         raise written.error(key, f'no file "{path}"; paths are relative to the file that names them')
     return str(path.resolve())
+
+
+def is_model(key: Key) -> bool:
+    return key[:-1] == ("detectors", "load")
+
+
+def files_of_model(folder: str) -> list[Path]:
+    paths = [Path(folder, name) for name in (MODEL_DESCRIPTION, MODEL_ARRAYS, MODEL_SOURCE)]
+    return [path for path in paths if path.is_file()]
 
 
 def choice_at(written: Document, key: Key) -> dict[str, Any]:
@@ -87,6 +104,25 @@ def identity(choice: Choice) -> list[Any]:
     written = Document({"detectors": {"run": choice.options() | {"use": choice.use}}}, {(): Place(choice.use, Path())})
     hashed = with_paths(written, lambda key, file: sha256(Path(locate(written, key, file))))
     return [hashed.data, [sha256(Path(word)) for word in plain_word_files(written)]]
+
+
+def dependencies(choice: Choice, declared: Any) -> list[Any] | None:
+    """Beside its `identity`, all that the fit of a user's class rests on. None if it has declared no `depends_on`."""
+    if declared is None:
+        return None
+    paths = [declared] if isinstance(declared, str | Path) else declared
+    if not isinstance(paths, list | tuple) or not all(isinstance(path, str | Path) for path in paths):
+        raise InputError(f'{choice.use}: `depends_on` is {declared!r:.60}; list files and folders, as in ["nets.py"]')
+    files = []
+    for path in (Path(choice.use.rpartition(":")[0]).parent / Path(path).expanduser() for path in paths):
+        if not path.exists():
+            problem = f'`depends_on` names "{path}", which is not there; paths are relative to the class\'s file'
+            raise InputError(f"{choice.use}: {problem}")
+        walked = os.walk(path, followlinks=True)
+        within = [Path(folder, name) for folder, _, names in walked if "__pycache__" not in folder for name in names]
+        files += [(str(file), sha256(file)) for file in sorted([path, *within]) if file.is_file()]
+    # A fitted object may keep the paths that it was given, so they count as well as the contents.
+    return [choice.use, choice.options(), files, sorted(f"{d.name} {d.version}" for d in distributions())]
 
 
 def _with_texts(value: Any, change: Callable[[Key, str], str], key: Key = ()) -> Any:

@@ -2,23 +2,25 @@
 
 import pickle
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from detector.interface import Deployment, Detector
 
+Method = Literal["budget", "f1", "too_little_data", "fixed", "given"]
 _EXPLANATIONS = {
     "budget": "the budget, on {hours:.1f} attack-free hours",
     "f1": "best validation F1, not the budget: only {seconds:.0f} s of validation are attack-free",
     "too_little_data": "{seconds:.0f} s of validation taken to be benign; the budget is not assured",
     "fixed": "a fixed rule",
+    "given": "`detectors.thresholds`, not the budget",
 }
 
 
 @dataclass(frozen=True)
 class Calibration:
     threshold: float
-    method: Literal["budget", "f1", "too_little_data", "fixed"]
+    method: Method
     seconds: float = 0.0  # of the attack-free time behind it
 
     def __str__(self) -> str:
@@ -32,6 +34,7 @@ class Model:
     hash: str
     width: int
     calibration: Calibration
+    files: dict[str, bytes] = field(default_factory=dict)  # of its folder in a run's results, by name
 
     @property
     def threshold(self) -> float:

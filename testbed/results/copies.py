@@ -10,12 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from testbed.config.document import Document, Key, Place, dump
-from testbed.config.files import TRAINING_SCENARIO, choice_at, is_option, locate, plain_word_files, with_paths
+from testbed.config.files import (
+    TRAINING_SCENARIO,
+    choice_at,
+    files_of_model,
+    is_model,
+    is_option,
+    locate,
+    plain_word_files,
+    with_paths,
+)
 from testbed.config.scenario import Scenario, open_scenario, validate
 
 MOST_OPTION_BYTES = 16 << 20  # for each file that a detector's options name
 # A copy under one of these names would be in the way of the results.
-_TAKEN = {"detectors", "scenarios", "packets", "figures", "tables", "cells"}
+_TAKEN = {"detectors", "scenarios", "packets", "figures", "tables", "cells", "models", "loaded"}
 
 
 class Copies:
@@ -53,7 +62,9 @@ class Copies:
 
     def _copy(self, written: Document, key: Key, file: str) -> str:
         """What the saved scenario calls that file."""
-        if key == TRAINING_SCENARIO:
+        if is_model(key):
+            wanted = f"loaded/{_safe(key[-1])}"
+        elif key == TRAINING_SCENARIO:
             wanted = f"scenarios/{Path(file).stem}.yaml"
         elif is_option(written, key) and Path(file).stat().st_size <= MOST_OPTION_BYTES:
             wanted = f"detectors/{_label(written, key)}/{Path(file).name}"
@@ -64,17 +75,20 @@ class Copies:
         if (file, wanted) not in self._names:
             path = Path(wanted)
             names = (path.with_stem(f"{path.stem}-{n}").as_posix() if n > 1 else wanted for n in count(1))
-            self._names[file, wanted] = name = next(name for name in names if name not in self._contents)
-            self._contents[name] = (
-                _training_scenario(Path(file)) if key == TRAINING_SCENARIO else Path(file).read_bytes()
-            )
+            self._names[file, wanted] = name = next(name for name in names if name not in self._names.values())
+            if is_model(key):
+                self._contents |= {f"{name}/{part.name}": part.read_bytes() for part in files_of_model(file)}
+            elif key == TRAINING_SCENARIO:
+                self._contents[name] = _training_scenario(Path(file))
+            else:
+                self._contents[name] = Path(file).read_bytes()
         return self._names[file, wanted]
 
 
 def _training_scenario(file: Path) -> bytes:
     """With `extends` followed, and without its own detectors, training scenario and sweep, which training ignores."""
     data = validate(open_scenario(file)).plain()
-    del data["sweep"], data["detectors"]["run"]
+    del data["sweep"], data["detectors"]["run"], data["detectors"]["load"], data["detectors"]["thresholds"]
     data["detectors"].pop("baseline", None)
     data["detectors"]["training"].pop("scenario", None)
     return dump(data).encode()
@@ -82,7 +96,11 @@ def _training_scenario(file: Path) -> bytes:
 
 def _label(written: Document, key: Key) -> str:
     choice = choice_at(written, key)
-    return re.sub(r"[^\w-]", "_", str(choice.get("name") or choice["use"].rpartition(":")[2]))
+    return _safe(str(choice.get("name") or choice["use"].rpartition(":")[2]))
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name)
 
 
 def _at(data: Any, key: Sequence[str]) -> Any:

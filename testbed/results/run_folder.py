@@ -49,6 +49,13 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         ],
     }
     write_json(folder / "manifest.json", manifest)
+    for number, model in enumerate(models):
+        own = folder / "models" / model.name
+        if own.exists():  # `Cusum` beside `cusum`, on a disk that ignores case
+            own = own.with_name(f"{model.name}.{number}")
+        own.mkdir(parents=True)
+        for name, content in model.files.items():
+            (own / name).write_bytes(content)
     role = ["host"] * plan.hosts + ["balancer"] * len(plan.balancers)
     pl.DataFrame(
         {

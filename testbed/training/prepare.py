@@ -17,6 +17,7 @@ from testbed.system.subprocesses import has_spare_core
 from testbed.system.worker import Worker
 from testbed.training.data_set import DataSet
 from testbed.training.federation import Federations
+from testbed.training.saved_models import open_models
 from testbed.training.sizing import training_site
 from testbed.training.trainer import Trainer
 
@@ -27,6 +28,7 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
     data_sets, models, notes = _data_sets(site, progress), [], site.scenario.detectors.caveats()
     train = data_sets[0]
     federations.check(train.site)
+    saved = open_models(site)
     trainers = [Trainer(choice, *data_sets) for choice in _sure_to_be_cached(site)]
     untrained = [r for r in trainers if r.choice.entry and r.choice.entry.needs_labels and not cache.holds(r.key)]
     with ExitStack() as stack:
@@ -36,6 +38,9 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
         for choice in site.scenario.detectors.run:
             if choice.label in ready:
                 models.append(ready[choice.label])
+            elif choice.label in saved:
+                models.append(Trainer(choice, *data_sets).loaded(saved[choice.label]))
+                notes.append(_note_on_loading(site, choice.label))
             elif choice.entry and choice.entry.needs_labels and (lack := _lack(train)):
                 notes.append(f"{choice.label} is left out: the part of the recording for learning has no {lack}.")
             elif not is_federated(choice.use):
@@ -50,9 +55,16 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
     return models, notes + federations.notes()
 
 
+def _note_on_loading(site: Site, name: str) -> str:
+    if name in site.scenario.detectors.thresholds:
+        return f"{name} is a saved model, and was not trained for this run."
+    return f"{name} is a saved model, and was neither trained nor calibrated for this run."
+
+
 def _sure_to_be_cached(site: Site) -> list[Choice]:
-    """Not a user's class or a federation, nor what a recording's labels may rule out."""
-    built_in = [(choice, choice.entry) for choice in site.scenario.detectors.run if choice.entry]
+    """Not a user's class, a saved model or a federation, nor what a recording's labels may rule out."""
+    settings = site.scenario.detectors
+    built_in = [(choice, choice.entry) for choice in settings.run if choice.entry and choice.label not in settings.load]
     return [c for c, entry in built_in if not entry.federated and not (site.source.finite and entry.needs_labels)]
 
 

@@ -9,17 +9,20 @@ from functools import cached_property
 import cloudpickle
 import numpy as np
 
-from detector.interface import Detector, TrainingData, score_episode
+from detector.interface import Arrays, Detector, Episode, TrainingData, prefixed, score_episode, under
 from detector.peer_filters.learned_graph import LearnedGraph
 from detector.peer_filters.vetting import Vetting
 from detector.plugins.adapter import Plugin
 from detector.settings import Choice
-from notation import RunError
-from testbed.config.files import identity
+from detector.window import FEATURES
+from notation import InputError, RunError, SettingError
+from testbed.config.files import dependencies, identity
 from testbed.engine.models import Calibration, Model, use_one_thread
+from testbed.plan.site import Site
 from testbed.system import cache
 from testbed.training.calibration import calibrate, cost
 from testbed.training.data_set import DataSet
+from testbed.training.saved_models import Recipe, SavedModel, model_files, recipe
 
 
 @dataclass
@@ -44,28 +47,53 @@ class Trainer:
 
     def model(self) -> Model:
         site, name = self.calibration.site, self.choice.label
-        if not self.choice.entry:  # a user's class may read files or import modules that no hash here would cover
-            return self._calibrate(self._fit())
+        key, made, plugin = self.key, recipe(self.choice), None  # before the user's files can change
+        if not self.choice.entry:
+            plugin = Plugin(self.choice.use, self.choice.options(), site.scenario.detectors.training.seed)
+            if (declared := dependencies(self.choice, plugin.depends_on())) is None:  # so it may depend on anything
+                return self._finish(self._fit(plugin), self.key, made, self._given)
+            key = cache.digest(key, declared)
 
         def make() -> Model:
-            return self._calibrate(self.trained[0] if self.trained else cache.remember(self.key, self._fit))
+            stored = self.trained[0] if self.trained else cache.remember(key, lambda: self._fit(plugin))
+            return self._finish(stored, self.key, made, self._given)
 
         live = self._vets, bool(site.deployment.lag), site.scenario.gossip.graph == "learned"
-        peers = site.peer_group.tolist(), site.placed(name).tolist()
-        return replace(cache.remember(cache.digest(self.key, self.calibration.key, live, peers), make), name=name)
+        peers, given = (site.peer_group.tolist(), site.placed(name).tolist()), self._given and self._given.threshold
+        finished = cache.digest(key, self.calibration.key, live, peers, made[0], given)
+        return replace(cache.remember(finished, make), name=name)
+
+    def loaded(self, saved: SavedModel) -> Model:
+        site, choice, theirs = self.calibration.site, self.choice, saved.description
+        detector = self._built_in() if choice.entry else Plugin(choice.use, choice.options())
+        vetting = under("vetting", saved.arrays) if saved.same_peers else {}
+        try:
+            detector.restore(saved.arrays)
+            if choice.entry:  # arrays that do not fit together should fail here, and not during the run
+                _try_out(Vetting.restored(detector, vetting) if vetting else detector, site, choice.label)
+        except (KeyError, ValueError, TypeError, IndexError, RuntimeError, InputError) as error:
+            problem = f"{saved.folder}: its arrays are not those of {theirs.detector} ({type(error).__name__}: {error})"
+            raise SettingError(f"detectors.load.{choice.label}", f"{problem}; get the model again") from None
+        calibration = self._given if choice.label in site.scenario.detectors.thresholds else theirs.calibration
+        return self._finish(self._stored(detector), theirs.hash, recipe(choice), calibration, vetting)
+
+    @property
+    def _given(self) -> Calibration | None:
+        threshold = self.calibration.site.scenario.detectors.thresholds.get(self.choice.label, "calibrate")
+        return None if threshold == "calibrate" else Calibration(threshold, "given")
 
     @property
     def _vets(self) -> bool:
         return getattr(self.choice.options(), "vet", False)
 
-    def _fit(self) -> bytes:
+    def _built_in(self) -> Detector:
+        assert self.choice.entry
+        return pkgutil.resolve_name(self.choice.entry.where)(self.choice.options())
+
+    def _fit(self, plugin: Plugin | None) -> bytes:
         choice, train = self.choice, self.train
         settings, placed = train.site.scenario.detectors, train.site.placed(choice.label)
-        detector: Detector
-        if choice.entry:
-            detector = pkgutil.resolve_name(choice.entry.where)(choice.options())
-        else:
-            detector = Plugin(choice.use, choice.options(), settings.training.seed)
+        detector = plugin or self._built_in()
         use_one_thread()
 
         def evaluate(scores: Sequence[np.ndarray], share: float) -> tuple[float, float]:
@@ -82,31 +110,45 @@ class Trainer:
         training.progress(0)
         detector.fit(training)
         training.progress(1)
+        return self._stored(detector)
+
+    def _stored(self, detector: Detector) -> bytes:
         try:
             return cloudpickle.dumps(detector)
         except (TypeError, pickle.PicklingError) as error:
-            raise RunError(f"{choice.use}: each host needs a copy, but {error}; keep only data on `self`") from None
+            problem = f"each host needs a copy, but {error}; keep only data on `self`"
+            raise RunError(f"{self.choice.use}: {problem}") from None
 
-    def _calibrate(self, stored: bytes) -> Model:
+    def _finish(
+        self, stored: bytes, key: str, made: Recipe, calibration: Calibration | None, vetting: Arrays | None = None
+    ) -> Model:
+        """Adds what belongs to the site that it runs on. The threshold and the vetting are learnt unless given."""
         data_set, site, name = self.calibration, self.calibration.site, self.choice.label
-        model = Model(name, stored, self.key, 0, Calibration(0.0, "fixed"))
-        detector, placed = model.load(), site.placed(name)
-        model = replace(model, width=detector.deployed(site.deployment).width)
-        if detector.threshold is not None:
-            return replace(model, calibration=Calibration(detector.threshold, "fixed"))
-        [episode], [truth] = data_set.episodes(placed, as_run=True), data_set.truths
+        detector, placed = Model(name, stored, key, 0, Calibration(0.0, "fixed")).load(), site.placed(name)
+        arrays, width = detector.save(), detector.deployed(site.deployment).width
 
         def in_graph(inner: Detector) -> Detector:
             if not inner.width or site.scenario.gossip.graph != "learned":
                 return inner
-            return LearnedGraph(
-                inner, episode.names, site.plan.subnet[site.agents[placed]], site.training_group[placed]
-            )
+            names = np.array(site.names)[placed].tolist()
+            return LearnedGraph(inner, names, site.plan.subnet[site.agents[placed]], site.training_group[placed])
 
-        # The threshold is that of hosts which trust all their peers, as they mostly do.
-        vetted = Vetting(detector, data_set.episodes(placed)) if detector.width and self._vets else detector
-        stored, trusting = cloudpickle.dumps(in_graph(vetted)), in_graph(detector)
-        data_set.progress(f"Calibrating {name}", 0)
-        scores = data_set.spread([score_episode(trusting, episode)], placed)
-        calibration = calibrate(scores, [truth], self.train.site.scenario.detectors.false_alerts)
-        return replace(model, stored=stored, calibration=calibration)
+        vetted = detector
+        if detector.width and self._vets:
+            vetted = Vetting.restored(detector, vetting) if vetting else Vetting(detector, data_set.episodes(placed))
+            arrays |= prefixed("vetting", vetted.save())
+        stored = cloudpickle.dumps(in_graph(vetted))
+        if calibration is None and detector.threshold is not None:
+            calibration = Calibration(detector.threshold, "fixed")
+        if calibration is None:  # as for hosts that trust all their peers, as they mostly do
+            [episode], [truth] = data_set.episodes(placed, as_run=True), data_set.truths
+            data_set.progress(f"Calibrating {name}", 0)
+            scores = data_set.spread([score_episode(in_graph(detector), episode)], placed)
+            calibration = calibrate(scores, [truth], self.train.site.scenario.detectors.false_alerts)
+        return Model(name, stored, key, width, calibration, model_files(site, name, made, key, calibration, arrays))
+
+
+def _try_out(detector: Detector, site: Site, name: str) -> None:
+    placed = site.placed(name)
+    names, windows = np.array(site.names)[placed].tolist(), np.zeros((placed.sum(), 1, len(FEATURES)), np.float32)
+    score_episode(detector, Episode(names, site.peer_group[placed], windows, np.zeros(windows.shape[:2])))

@@ -103,7 +103,7 @@ def test_infomax_falls_well_below_chance_on_one_subnet(make_site):
 
     site = make_site()
     episodes = DataSet(site, Purpose.TRAIN, lambda *_: None).episodes(site.peer_group == 0)[:8]
-    windows = Scaler(episodes)(np.concatenate([episode.windows for episode in episodes], axis=1))
+    windows = Scaler.fitted(episodes)(np.concatenate([episode.windows for episode in episodes], axis=1))
     graphs, network = torch.from_numpy(windows).transpose(0, 1), Network(LearnerOptions())
     optimiser, peer_group = torch.optim.Adam(network.parameters(), 0.01), torch.ones(1, 6, 6, dtype=torch.bool)
 

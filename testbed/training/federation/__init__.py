@@ -72,7 +72,9 @@ class Federations:
         if options.data:
             return None
         key = cache.digest(cache.code(), options.layers, report["weights_sha256"])
-        return pickle.dumps(Federated(options, weights)), key
+        detector = Federated(options)
+        detector.weights = weights
+        return pickle.dumps(detector), key
 
     @property
     def invalid_reasons(self) -> list[str]:

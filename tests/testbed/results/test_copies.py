@@ -35,7 +35,7 @@ def home(small, tmp_path, monkeypatch):
     (home / "other").mkdir()
     files = {"mine.py": WEIGHTED, "w.txt": "2", "other/w.txt": "3", "other/mine.py": WEIGHTED + "# another\n"}
     files["base.yaml"] = f"extends: {small}\ngossip: null\ndetectors: {{false_alerts: 120/h}}"
-    files["school.yaml"] = "extends: own.yaml\nattacks: {flood: {rate: 70/s}}"
+    files["trained_on.yaml"] = "extends: own.yaml\nattacks: {flood: {rate: 70/s}}"
     run = "[{use: 'mine.py:Mine', weights: w.txt}]"
     files["own.yaml"] = f"extends: base.yaml\ndetectors: {{training: {{scenario: trained_on.yaml}}, run: {run}}}"
     for name, content in files.items():

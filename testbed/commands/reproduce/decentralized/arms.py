@@ -67,7 +67,7 @@ class OnlineEncoder:
 def train(arm: str, grid: Episode, split: int, seed: int) -> Iterator[np.ndarray]:
     """After each episode, the (H, T) log-odds of alerting in the windows from `split` on."""
     torch.manual_seed(seed)
-    features = torch.from_numpy(Scaler([cut(grid, 0, split)])(grid.windows))
+    features = torch.from_numpy(Scaler.fitted([cut(grid, 0, split)])(grid.windows))
     past, label = features[:, :split], torch.from_numpy(grid.label[:, :split])
     hosts, _, inputs = features.shape
     encoder = OnlineEncoder(inputs, grid.peer_group) if arm == "With DGI" else None
