@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from notation import ETHERNET
+from topology.paths import SKIPPED
 from topology.plan import make_plan
 from topology.settings import Topology
 from topology.transit import JOURNEY, Transit, cross
@@ -65,7 +66,8 @@ def test_packets_fare_as_if_moved_one_event_at_a_time(crowding):
     journeys["sender"], journeys["balancer"] = rng.integers(9, size=4000), -1
     journeys["receiver"] = (journeys["sender"] + rng.integers(1, 9, 4000)) % 9
 
-    events = [(j["time"], row, j["sender"], plan.path(j["sender"], j["receiver"])) for row, j in enumerate(journeys)]
+    paths = [[d for d in path if d != SKIPPED] for path in plan.path(journeys["sender"], journeys["receiver"]).T]
+    events = [(j["time"], row, j["sender"], paths[row]) for row, j in enumerate(journeys)]
     expected, busy = [event[:3] for event in events], np.zeros(2 * len(plan.links))
     while events:
         now, row, _, path = heapq.heappop(events)
