@@ -133,7 +133,7 @@ class Results:
         console.print(f"Results: {self.folder}", soft_wrap=True)
 
     def _files(self) -> dict[str, Path]:
-        """The recording comes last, and so wins a name that the report uses too."""
+        """The run's own tables come last, and so win a name that the report uses too."""
         patterns = "tables/*.csv", "*.csv", "*.parquet", "packets"
         return {path.stem: path for pattern in patterns for path in self.folder.glob(pattern)}
 

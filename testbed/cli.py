@@ -115,7 +115,7 @@ def score(
     detector: Annotated[list[str], typer.Option(metavar="NAME", help="A built-in, or FILE.py:Class. Repeatable.")],
     out: Out = None,
 ) -> None:
-    """Try other detectors on a finished run's recording.
+    """Try other detectors on a finished run's windows.
 
     testbed score runs/dos-20270102-120000 --detector mine.py:Busy
     """
@@ -185,7 +185,8 @@ def doctor() -> None:
 
     lacks = []
     for finding in examine():
-        lacks += [finding] * (finding.needed and not finding.works)
+        if finding.needed and not finding.works:
+            lacks.append(finding)
         mark = "ok" if finding.works else "MISSING" if finding.needed else "absent"
         print(f"{mark:8}{finding.what}" + ("" if finding.works else f"\n{'':8}{finding.fix}"))
     if lacks and all(lack.only_for for lack in lacks):
@@ -263,12 +264,9 @@ def reproduce(
     from testbed.system.progress import console, watching
 
     with claim(out, study) as folder, watching() as view:
-        from testbed.results.report import add_report
-
         module = importlib.import_module(f"testbed.commands.reproduce.{study}")
         with publishing(folder) as scratch:
             metrics = module.reproduce(data, scratch, view.progress)
-        add_report(folder)
     module.show(metrics)
     console.print(f"Results: {folder}", soft_wrap=True)
 

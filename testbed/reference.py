@@ -54,8 +54,9 @@ def _sections(model: type[BaseModel], title: str, seen: set[type[BaseModel]]) ->
 def _meaning(field: FieldInfo) -> str:
     kinds = [kind for kind in (field.annotation, *get_args(field.annotation)) if get_origin(kind) is Literal]
     values, words = [f"`{value}`" for kind in kinds for value in get_args(kind)], (field.description or "").split()
-    unsaid = any(value not in " ".join(words) for value in values)
-    return " ".join([f"One of {', '.join(values)}."] * unsaid + words)
+    if any(value not in " ".join(words) for value in values):
+        words.insert(0, f"One of {', '.join(values)}.")
+    return " ".join(words)
 
 
 if __name__ == "__main__":

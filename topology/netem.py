@@ -30,8 +30,8 @@ def commands(device: str, link: Mapping[str, float]) -> str:
         f"filter del dev {device} egress",
     ]
     if loss:
-        unlucky = f"meta(random mask {_DRAWS - 1} lt {round(loss * _DRAWS)})"
-        lines.append(f'filter add dev {device} egress pref 1 basic match "{unlucky}" action drop')
+        lost = f"meta(random mask {_DRAWS - 1} lt {round(loss * _DRAWS)})"
+        lines.append(f'filter add dev {device} egress pref 1 basic match "{lost}" action drop')
     if (bucket := max(queue * rate / 8, _LARGEST)) < 1 << 30:  # an unlimited link needs none
         police = f"police rate {rate:.0f}bit burst {bucket:.0f} mtu 65536 conform-exceed drop/ok"
         lines.append(f"filter add dev {device} egress pref 2 basic action {police}")

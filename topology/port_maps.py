@@ -68,21 +68,21 @@ def assign_ports(plan: Plan, flows: np.ndarray, rng: np.random.Generator) -> tup
     # Port maps share their ports when their packets could be confused: same source address, same destination.
     destination = np.where(_is_backend(plan)[port_maps["server"]], nodes, port_maps["server"])
     source = plan.public(port_maps["client"], port_maps["server"]).astype(np.int64)
-    _, pool, sharers = np.unique(source * (nodes + 1) + destination, return_inverse=True, return_counts=True)
+    _, group, sharers = np.unique(source * (nodes + 1) + destination, return_inverse=True, return_counts=True)
     ports = LIVE_PORT - FIRST_PORT
     if sharers.max(initial=0) > ports:
         problem = f"one address would need ports for {sharers.max():,} pairs of client and backend"
         raise SettingError("topology.nat", f"{problem}, and has {ports:,}; spread the clients over more NATs")
-    fair = 1 + (ports - sharers[pool]) * need // np.bincount(pool, need).astype(np.int64)[pool]
+    fair = 1 + (ports - sharers[group]) * need // np.bincount(group, need).astype(np.int64)[group]
     held = np.minimum(np.minimum(counts, _SPARE * need), fair)
 
     table = np.repeat(port_maps, held)
-    row_pool = np.repeat(pool, held)
-    order = np.argsort(row_pool, kind="stable")
-    sizes = np.bincount(row_pool)
+    row_group = np.repeat(group, held)
+    order = np.argsort(row_group, kind="stable")
+    sizes = np.bincount(row_group)
     place = np.arange(len(table)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     shifts = rng.integers(ports, size=len(sizes))
-    table["port"][order] = FIRST_PORT + rng.permutation(ports)[(place + shifts[row_pool[order]]) % ports]
+    table["port"][order] = FIRST_PORT + rng.permutation(ports)[(place + shifts[row_group[order]]) % ports]
     rows = _take_turns(port_map, np.cumsum(held) - held, held, starts, free_at)
     return table["port"][rows], table[rewritten(plan, table["client"], table["server"])]
 

@@ -229,7 +229,7 @@ def _sort(items: np.ndarray, spare: np.ndarray) -> None:
     if not late:
         return
     if 16 * late > size:
-        _deal(items, spare)
+        _bucket(items, spare)
     for first in range(0, size, _BLOCK):
         block = items[first : first + _BLOCK]
         for place in range(1, len(block)):
@@ -247,7 +247,7 @@ def _sort(items: np.ndarray, spare: np.ndarray) -> None:
 
 
 @njit(cache=True)
-def _deal(items: np.ndarray, spare: np.ndarray) -> None:
+def _bucket(items: np.ndarray, spare: np.ndarray) -> None:
     """Put the rows roughly in order, by dealing them into buckets of equal time. No branch here can be mispredicted."""
     buckets, low = 4 * len(items), items[0].time
     scale = buckets / max(items[-1].time - low, 1e-9)

@@ -24,9 +24,6 @@ from torch.distributions import Bernoulli
 CHUNK = 20  # steps of back-propagation
 REWARDS = torch.tensor([[0.0, -0.5], [-0.2, 1.0]])  # [under attack][alerted]
 
-# (inputs (R, N, T, ...) by name, state (R, N, S)) -> (hidden (R, N, T, width), the state afterwards)
-Trunk = Callable[[dict[str, Tensor], Tensor], tuple[Tensor, Tensor]]
-
 
 @dataclass
 class Chunks:
@@ -62,7 +59,8 @@ class _WithSideLoss:
 
 
 class RecurrentPPO(PPO):
-    """`network` is a Trunk with a method `logit(hidden)`, the log-odds of alerting."""
+    """`network` maps (R, N, T, ...) inputs by name and an (R, N, S) state to (R, N, T, width) hidden values and the
+    next state. Its method `logit(hidden)` gives the log-odds of alerting."""
 
     def __init__(self, network: nn.Module, width: int, learning_rate: float, weight_decay: float = 0.0) -> None:
         policy = ProbabilisticActorPolicy(

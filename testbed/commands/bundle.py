@@ -53,7 +53,7 @@ class Bundle:
 
 
 def survey(documents: Iterable[Document]) -> tuple[Bundle, list[Document]]:
-    """A parcel with no contents, and the documents with absolute paths."""
+    """A bundle with no contents, and the documents with absolute paths."""
     bundle = Bundle()
 
     def absolute(written: Document) -> Document:
@@ -85,7 +85,7 @@ def pack(documents: Iterable[Document]) -> tuple[Bundle, list[Document]]:
 
 
 def moved(written: Document, root: Path) -> Document:
-    """Once the parcel is unpacked there."""
+    """Once the bundle is unpacked there."""
     return with_paths(written, lambda _, file: f"{root}{file}", root)
 
 

@@ -27,7 +27,7 @@ _EMULATED_PACKET_S, _DECISION_S, _GOSSIP_S = 25e-6, 3e-3, 0.55e-3  # CPU time; t
 def estimate(site: Site) -> dict[str, float]:
     flows, packets = site.estimate()
     trained_on, agents, cores = training_site(site.foreseen), len(site.agents), os.cpu_count() or 1
-    studied = sum(
+    training_packets = sum(
         math.prod(episode_shape(s, p)) * packets_per_window(s)
         for s, p in ((trained_on, Purpose.TRAIN), (site.foreseen, Purpose.VALIDATE))
     )
@@ -40,7 +40,7 @@ def estimate(site: Site) -> dict[str, float]:
     settings = site.scenario.detectors
     trained = [choice for choice in settings.run if choice.label not in loaded]
     if not trained and "calibrate" not in settings.thresholds.values():
-        studied = 0
+        training_packets = 0
     to_train = sum(bool(choice.entry and choice.entry.needs_labels) for choice in trained)
 
     peak = sum(stream.packets_per_s for stream in site.benign + site.attacks) + site.recorded()[1] / site.duration
@@ -57,7 +57,7 @@ def estimate(site: Site) -> dict[str, float]:
         "agents": agents,
         "flows": flows,
         "packets": packets,
-        "training_s": studied / _SIMULATED_PACKETS_PER_S / min(cores, 2) + to_train * _TRAINING_S,
+        "training_s": training_packets / _SIMULATED_PACKETS_PER_S / min(cores, 2) + to_train * _TRAINING_S,
         "simulate_s": 5 + packets / _SIMULATED_PACKETS_PER_S + agents * site.windows / _SIMULATED_HOST_WINDOWS_PER_S,
         "emulate_s": 10 + site.plan.hosts / 25 + site.duration * site.scenario.slowdown,
         **{f"{engine}_mib": mib for engine, mib in peak_mib(site, trained_on).items()},

@@ -1,4 +1,4 @@
-"""Cells on a Dask cluster. Each worker runs them in a `Pool`, as this machine would, and sends the results back."""
+"""Cells on a Dask cluster. Each worker runs them as this machine would, and sends the results back."""
 
 import functools
 import logging
@@ -47,8 +47,8 @@ def run_on_cluster(cells: Sequence[Cell], address: str, view: View) -> Iterator[
         # Dask is given only bytes and a lambda: a worker that lacks testbed then says so, where it would have died.
         running = {
             client.submit(
-                lambda visit, bundle: pickle.loads(visit)(pickle.loads(bundle)),
-                pickle.dumps(functools.partial(_visit, replace(cell, written=written), cache.sources())),
+                lambda task, bundle: pickle.loads(task)(pickle.loads(bundle)),
+                pickle.dumps(functools.partial(_run_remotely, replace(cell, written=written), cache.sources())),
                 sent,
                 pure=False,
                 priority=-place,
@@ -79,7 +79,7 @@ def _connected(address: str) -> Iterator[Client]:
         raise InputError(f'--scheduler "{address}": not an address; write it as tcp://HOST:8786') from None
     with ExitStack() as stack:
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # what it would log with a traceback, it raises too
-        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}))  # the parcel
+        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}))  # the bundle
         try:
             client = stack.enter_context(Client(address, timeout=_CONNECT_S, set_as_default=False))
         except OSError:
@@ -112,7 +112,7 @@ def _allow_one_emulation(client: Client) -> None:
     client.register_plugin(OneEmulation())
 
 
-def _visit(cell: Cell, code: str, bundle: Bundle) -> tuple[str | None, dict[str, bytes]]:
+def _run_remotely(cell: Cell, code: str, bundle: Bundle) -> tuple[str | None, dict[str, bytes]]:
     """On a worker: why the cell failed, if it did, and its files by name. Both speak of the sender's paths."""
     worker = get_worker()
     if code != cache.sources():

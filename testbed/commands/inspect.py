@@ -26,13 +26,13 @@ def inspect_files(
 ) -> dict[str, Any]:
     """`start` and `end` are Unix times. What the files do not say is None."""
     if are_captures(paths):
-        recording, giveaways = scan(paths, columns, False, labels, span), []
+        recording, leaks = scan(paths, columns, False, labels, span), []
     else:
         from testbed.commands.leakage import Sample  # which needs Polars, and that is slow to import
 
         sample = Sample()  # of the whole file, by its own labels
         recording = scan(paths, columns, False, labels, span, watch=sample.add)
-        giveaways = sample.giveaways() if labels is None and span == WHOLE else []
+        leaks = sample.leaks() if labels is None and span == WHOLE else []
     if set(recording.skipped) != {"not IP"}:  # a file of ARP alone is sound, and has counts to show
         require_flows(paths, recording)
     flows, lacks = recording.flows, recording.lacks
@@ -57,7 +57,7 @@ def inspect_files(
         "end": round(recording.epoch + last, 6) if timed else None,
         "replayable": not lacks and len(flows) > 0,
         "skipped": recording.skipped,
-        "warnings": [*giveaways, *_warnings(recording, unlabelled), *recording.notes],
+        "warnings": [*leaks, *_warnings(recording, unlabelled), *recording.notes],
     }
 
 
@@ -88,7 +88,9 @@ def show(summary: dict[str, Any]) -> None:
     def listed(counts: dict[str, int]) -> str:
         ranked = sorted(counts.items(), key=lambda item: -item[1])
         lines = [f"{number:,} {name}" for name, number in ranked[:_SHOWN] if number]
-        return "\n".join(lines + [f"and {len(ranked) - _SHOWN:,} more kinds"] * (len(ranked) > _SHOWN))
+        if len(ranked) > _SHOWN:
+            lines.append(f"and {len(ranked) - _SHOWN:,} more kinds")
+        return "\n".join(lines)
 
     def date(time: float | None) -> str:
         if time is None or time > LAST_TIME:

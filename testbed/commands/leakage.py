@@ -5,7 +5,7 @@ import polars as pl
 
 from traffic.flows import BENIGN
 
-GIVEAWAY = 0.95  # balanced accuracy from one field alone
+LEAKING = 0.95  # balanced accuracy from one field alone
 _SAMPLE, _FEWEST = 10_000, 10  # flows of each class that the check uses at most, and needs at least
 _RANGES = 32  # into which a numeric field is cut
 
@@ -15,24 +15,24 @@ class Sample:
 
     def __init__(self) -> None:
         self._random = np.random.default_rng(0)
-        # For benign flows, then attacks: the rows that drew the lowest lots, and those lots.
+        # For benign flows, then attacks: the rows that drew the lowest random numbers, and those numbers.
         self._rows = [pl.DataFrame(), pl.DataFrame()]
-        self._lots = [np.empty(0), np.empty(0)]
+        self._draws = [np.empty(0), np.empty(0)]
 
     def add(self, cells: pl.DataFrame, attack: np.ndarray) -> None:
         for kind, members in enumerate((attack == BENIGN, attack > BENIGN)):
-            lots = np.append(self._lots[kind], self._random.random(members.sum()))
+            draws = np.append(self._draws[kind], self._random.random(members.sum()))
             rows = pl.concat([self._rows[kind], cells.filter(pl.Series(members))], how="diagonal")
-            lowest = np.argsort(lots)[:_SAMPLE]
-            self._rows[kind], self._lots[kind] = rows[lowest], lots[lowest]
+            lowest = np.argsort(draws)[:_SAMPLE]
+            self._rows[kind], self._draws[kind] = rows[lowest], draws[lowest]
 
-    def giveaways(self) -> list[str]:
+    def leaks(self) -> list[str]:
         benign, attacks = map(len, self._rows)
         if min(benign, attacks) < _FEWEST:
             return []
         rows, attack = pl.concat(self._rows, how="diagonal"), np.arange(benign + attacks) >= benign
         scores = {column.name: _accuracy(column, attack) for column in rows}
-        telling = sorted((-score, name.partition("\0")[0]) for name, score in scores.items() if score >= GIVEAWAY)
+        telling = sorted((-score, name.partition("\0")[0]) for name, score in scores.items() if score >= LEAKING)
         if not telling:
             return []
         named = ", ".join(f"{name or 'an unnamed column'} ({-score:.1%})" for score, name in telling[:5])

@@ -23,7 +23,7 @@ _WINDOW_SCORED, _SCORE = 870, 60  # for a host-window of the run, with its copie
 
 
 def peak_mib(site: Site, trained_on: Site) -> dict[str, float]:
-    """By engine: the highest of a run's stages. `school` is the site that its detectors learn from."""
+    """By engine: the highest of a run's stages. `trained_on` is the site that its detectors learn from."""
     run, flows = site.scenario.detectors.run, site.estimate()[0]
     own = any(not choice.entry for choice in run)
     learners = sum(bool(choice.entry and choice.entry.needs_labels) for choice in run)
@@ -31,14 +31,14 @@ def peak_mib(site: Site, trained_on: Site) -> dict[str, float]:
     start = _LIBRARIES + 2 * sum(recording) + (_PROCESS + sum(recording) if own else 0)
     held = start + flows * _FLOW_HELD
 
-    data_set = (
+    data_sets = (
         []
         if all(choice.use == "always" for choice in run)
         else [(trained_on, Purpose.TRAIN), (site.foreseen, Purpose.VALIDATE)]
     )
-    windows = [math.prod(episode_shape(where, purpose)) * len(where.agents) for where, purpose in data_set]
+    windows = [math.prod(episode_shape(where, purpose)) * len(where.agents) for where, purpose in data_sets]
     data, torch = sum(windows) * _WINDOW, _TORCH if learners else 0
-    simulating = data + max((_episodes_under_way(*lesson) for lesson in data_set), default=0)
+    simulating = data + max((_episodes_under_way(*each) for each in data_sets), default=0)
     fitting = 2 * data + torch  # the cache takes a copy
     if own:
         fitting += 2 * data  # the tables for `fit`, in float64

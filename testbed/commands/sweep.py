@@ -103,7 +103,7 @@ def _run_sweep(
         runs = [(values, at, failures.get(at)) for (values, _), at in zip(swept, folders, strict=True)]
         metrics = summarise(scenario, engine, runs)
         with publishing(folder) as partial:
-            save_summary(partial, scenario, metrics)
+            save_summary(partial, metrics)
             copies.save(partial)
             add_report(partial)
         for at in folders:

@@ -69,7 +69,7 @@ class Detectors(Settings):
 
     def caveats(self) -> list[str]:
         oracle = "Not deployable: with `feedback: oracle`, the learning detectors are told every window's true label."
-        return [oracle] * (self.feedback == "oracle")
+        return [oracle] if self.feedback == "oracle" else []
 
     @field_validator("run")
     @classmethod

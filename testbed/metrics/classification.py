@@ -1,4 +1,4 @@
-"""How well alerts and scores match labels, pooled over all the cells given. What is undefined is None."""
+"""How well alerts and scores match labels, pooled over all the values given. What is undefined is None."""
 
 from collections.abc import Callable, Iterable
 

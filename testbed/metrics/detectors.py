@@ -62,5 +62,5 @@ def _of_newcomers(site: Site, scores: np.ndarray, truth: Truth, counted: np.ndar
     beside = np.zeros(new.shape, bool)
     np.logical_or.at(beside, site.peer_group, new)
     old = beside[site.peer_group] & ~joined & counted & (truth.label >= 0)
-    areas = [roc_auc(scores[cells], truth.label[cells] > 0) for cells in (new, old)]
+    areas = [roc_auc(scores[picked], truth.label[picked] > 0) for picked in (new, old)]
     return {"newcomers": {"joins": int((new & (age == SETTLED)).sum()), "roc_auc": areas[0], "peers_roc_auc": areas[1]}}

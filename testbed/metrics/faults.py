@@ -9,7 +9,7 @@ from testbed.plan.site import Site
 
 
 def measure_faults(site: Site, outcome: Outcome, got: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-    """`got` is what `latency.deliveries` gives."""
+    """`got` is what `gossip.deliveries` gives."""
     log, reports = outcome.datagrams, []
     ends = (np.arange(outcome.decided.shape[1]) + 1) * site.window
     whole = ((got["reached"] == got["peers"]) & (np.isfinite(outcome.decided) >= _meant_to_run(site, ends))).all(axis=0)

@@ -33,9 +33,9 @@ def deliveries(site: Site, outcome: Outcome) -> dict[str, np.ndarray]:
     starts, widest = np.array([members.start for members in site.peer_groups]), max(map(len, site.peer_groups))
     for part in np.array_split(rows, 1 + len(rows) // 100_000):
         which, places = np.nonzero(from_masks(log["new"][part], widest))
-        cells = starts[site.peer_group[log["receiver"][part[which]]]] + places, log["window"][part[which]]
-        np.add.at(reached, cells, 1)
-        last[cells] = part[which]  # of repeated indices, NumPy keeps the last
+        index = starts[site.peer_group[log["receiver"][part[which]]]] + places, log["window"][part[which]]
+        np.add.at(reached, index, 1)
+        last[index] = part[which]  # of repeated indices, NumPy keeps the last
     peers = (np.add.reduceat(running.astype(np.int64), starts)[site.peer_group] - 1) * running
     return {"peers": peers, "reached": reached * running, "first_sent": first_sent, "last": last}
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import yaml
 
 from detector.window import FEATURES
 from notation import InputError
 from testbed.config.document import Document, Place
-from testbed.config.scenario import open_scenario
+from testbed.config.scenario import Scenario, open_scenario
 from testbed.engine.models import Model
 from testbed.engine.outcome import MASK_BYTES, Outcome
 from testbed.plan.site import Site
@@ -71,7 +72,7 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
 
     pl.DataFrame(
         {
-            **_cells(site, outcome.decided.shape[1]),
+            **_host_windows(site, outcome.decided.shape[1]),
             "label": np.sign(truth.label).ravel(),
             "decided_s": outcome.decided.ravel(),
             "alone_s": outcome.alone.ravel(),
@@ -108,7 +109,7 @@ def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarra
     for model in models:
         windows, score = scores[model.name].shape[1], scores[model.name].ravel()
         table = pl.DataFrame(
-            {**_cells(site, windows), "score": score, "alert": score > model.threshold}, nan_to_null=True
+            {**_host_windows(site, windows), "score": score, "alert": score > model.threshold}, nan_to_null=True
         )
         tables.append(
             table.select(pl.lit(model.name).alias("detector"), pl.all()).filter(site.placed(model.name).repeat(windows))
@@ -116,7 +117,7 @@ def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarra
     return pl.concat(tables)
 
 
-def _cells(site: Site, windows: int) -> dict[str, Any]:
+def _host_windows(site: Site, windows: int) -> dict[str, Any]:
     agent, window = np.divmod(np.arange(len(site.agents) * windows), windows)
     return {"host": pl.Series(site.names).gather(agent), "window": window}
 
@@ -131,6 +132,11 @@ def _table(rows: np.ndarray) -> pl.DataFrame:
 def _octets(masks: np.ndarray) -> np.ndarray:
     """Four 64-bit words for each mask."""
     return masks.view("<u8").reshape(len(masks), MASK_BYTES // 8)
+
+
+def read_settings(folder: Path) -> Scenario:
+    """A run's scenario, with no need of the files that it names."""
+    return Scenario.model_validate(yaml.safe_load((folder / "scenario.yaml").read_bytes()))
 
 
 class RunFolder:

@@ -4,14 +4,11 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import yaml
-
-from testbed.config.document import dump
 from testbed.config.scenario import Scenario
 from testbed.metrics.comparison import compare
-from testbed.results.tables import flatten, write_table
+from testbed.results.run_folder import read_settings
+from testbed.results.tables import Row, flatten, write_table
 from testbed.system.output_folder import write_json
 from testbed.training.federation.notes import caveats
 
@@ -21,24 +18,21 @@ PUBLISHED_MS = {25: (2, 185), 50: (3, 233), 125: (6, 308)}
 _MOST_NOTES = 40
 
 
-def summarise(
-    scenario: Scenario, engine: str, runs: Sequence[tuple[dict[str, Any], Path, str | None]]
-) -> dict[str, Any]:
+def summarise(scenario: Scenario, engine: str, runs: Sequence[tuple[Row, Path, str | None]]) -> Row:
     """`runs` has each cell's swept values, its folder, and why it failed if it did."""
     cells, scalability = [], []
-    groups: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    groups: dict[str, list[Row]] = defaultdict(list)
     for values, folder, failure in runs:
         cell = {"folder": f"cells/{folder.name}", "values": values, "status": "failed", "reasons": [failure]}
         repeats = groups[json.dumps({key: value for key, value in values.items() if key not in SEEDS})]
         if not failure:
-            metrics, own = (
-                json.loads((folder / "metrics.json").read_bytes()),
-                yaml.safe_load((folder / "scenario.yaml").read_bytes()),
-            )
+            metrics = json.loads((folder / "metrics.json").read_bytes())
             cell |= {"status": "valid" if metrics["valid"] else "invalid", "reasons": metrics["invalid_reasons"]}
             if metrics["valid"]:
-                repeats.append(metrics | {"settings": Scenario.model_validate(own)})
-                scalability += [_scalability(metrics, own["slowdown"])] * (len(repeats) == 1)
+                settings = read_settings(folder)
+                if not repeats:
+                    scalability.append(_scalability(metrics, settings.slowdown))
+                repeats.append(metrics | {"settings": settings})
         cells.append(cell)
     notes = dict.fromkeys(note for repeats in groups.values() for run in repeats for note in _notes(run))
     return {
@@ -54,7 +48,7 @@ def summarise(
     }
 
 
-def _notes(run: dict[str, Any]) -> list[str]:
+def _notes(run: Row) -> list[str]:
     """What qualifies the run's figures. Its federations' times and counts stay in its own report."""
     federations = run["federation"]
     unassured = [result for result in run["detectors"].values() if result["calibrated_by"] not in ("budget", "fixed")]
@@ -65,7 +59,7 @@ def _notes(run: dict[str, Any]) -> list[str]:
     return notes + [note for note in run["notes"] if note.partition(": ")[0] not in federations]
 
 
-def _scalability(metrics: dict[str, Any], slowdown: float) -> dict[str, Any]:
+def _scalability(metrics: Row, slowdown: float) -> Row:
     gossip, health = metrics["gossip"], metrics["health"]
     published = PUBLISHED_MS.get(gossip["agents"], (None, None))
     return {
@@ -81,8 +75,7 @@ def _scalability(metrics: dict[str, Any], slowdown: float) -> dict[str, Any]:
     }
 
 
-def save_summary(folder: Path, scenario: Scenario, metrics: dict[str, Any]) -> None:
-    (folder / "scenario.yaml").write_text(dump(scenario.plain()), "utf-8")
+def save_summary(folder: Path, metrics: Row) -> None:
     rows = [
         {key: str(value) for key, value in group["values"].items()}
         | {"detector": name, "runs": group["runs"]}
@@ -91,6 +84,7 @@ def save_summary(folder: Path, scenario: Scenario, metrics: dict[str, Any]) -> N
         for name, entry in group["detectors"].items()
     ]
     if rows:
-        write_table(folder, "summary", f"Detection in {scenario.name} ({metrics['engine']}d)", rows)
-        write_table(folder, "scalability", f"Gossip in {scenario.name} ({metrics['engine']}d)", metrics["scalability"])
+        where = f"in {metrics['scenario']} ({metrics['engine']}d)"
+        write_table(folder, "summary", f"Detection {where}", rows)
+        write_table(folder, "scalability", f"Gossip {where}", metrics["scalability"])
     write_json(folder / "metrics.json", metrics)

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+Row = dict[str, Any]
 Cell = str | float | None
+Cells = Sequence[Sequence[str]]  # a table as it is shown: its headings, and then its rows
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -16,13 +18,18 @@ _LATEX = str.maketrans(
 )
 
 
-def write_table(out: Path, name: str, caption: str, rows: Sequence[Mapping[str, Cell]]) -> None:
-    """Write NAME.csv at full precision and NAME.tex to four figures. None, or a missing key, is blank."""
+def as_cells(rows: Sequence[Row]) -> list[list[Any]]:
+    """A row of headings, which are the keys of all the rows, and then each row's values."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    cells: list[Sequence[Cell]] = [columns, *([row.get(column) for column in columns] for row in rows)]
+    return [columns, *([row.get(column) for column in columns] for row in rows)]
+
+
+def write_table(out: Path, name: str, caption: str, rows: Sequence[Row]) -> None:
+    """Write NAME.csv at full precision and NAME.tex to four figures. None, or a missing key, is blank."""
+    cells = as_cells(rows)
     with (out / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(map(_csv, row) for row in cells)
-    align = "".join("l" if any(isinstance(row.get(c), str) for row in rows) else "r" for c in columns)
+    align = "".join("l" if any(isinstance(row.get(c), str) for row in rows) else "r" for c in cells[0])
     head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(caption)}}}"]
     lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{% needs graphicx"]

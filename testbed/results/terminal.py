@@ -1,24 +1,40 @@
 """The results of a run in words and one table, for the terminal and the report."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.table import Table
 
 from notation import spoken
+from testbed.results.tables import Cells, Row
 from testbed.system.progress import console
 
-COLUMNS = ("detector", "caught", "time to detect", "false alerts", "precision", "recall", "F1", "ROC-AUC")
-NAME_COLUMNS = ("attack", "detector", "caught", "time to detect")
+PUBLISHED_NOTE = "Published: from the gossip formula and DGI times of Constantinescu (2025), who ran no network."
 _MOST_FAULTS = 6
+_SCALE_COLUMNS = {  # key: heading, format
+    "agents": ("agents", "d"),
+    "slowdown": ("slow down", "g"),
+    "coverage": ("cover", ".1%"),
+    "hop_ms": ("hop ms", ".1f"),
+    "complete_ms": ("complete ms", ".1f"),
+    "complete_p99_ms": ("p99 ms", ".1f"),
+    "cpu_share": ("CPU share", ".2f"),
+    "graph_ms": ("GAT ms", ".2f"),
+    "published_gossip_ms": ("publ. gossip ms", "g"),
+    "published_dgi_ms": ("publ. DGI ms", "g"),
+}
 
 
 def number(value: float | None, form: str = ".2f", unit: str = "") -> str:
     return "-" if value is None else f"{value:{form}}{unit}"
 
 
-def detector_rows(detectors: dict[str, Any]) -> list[list[str]]:
-    return [
+def count(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def detector_table(detectors: Row) -> Cells:
+    rows = [
         [
             name,
             f"{d['caught']} of {d['attacks']}" if d["attacks"] else "-",
@@ -29,9 +45,10 @@ def detector_rows(detectors: dict[str, Any]) -> list[list[str]]:
         ]
         for name, d in detectors.items()
     ]
+    return [("detector", "caught", "time to detect", "false alerts", "precision", "recall", "F1", "ROC-AUC"), *rows]
 
 
-def detector_lines(detectors: dict[str, Any]) -> list[str]:
+def detector_lines(detectors: Row) -> list[str]:
     """What the table's figures rest on."""
     first, lines = next(iter(detectors.values())), []
     if first["attacks"] is None:
@@ -59,7 +76,7 @@ def detector_lines(detectors: dict[str, Any]) -> list[str]:
     return lines
 
 
-def caveat_lines(detectors: dict[str, Any]) -> list[str]:
+def caveat_lines(detectors: Row) -> list[str]:
     """For a run, or for one setting of a sweep."""
     lines = []
     if over := [
@@ -73,7 +90,7 @@ def caveat_lines(detectors: dict[str, Any]) -> list[str]:
     return lines
 
 
-def name_rows(detectors: dict[str, Any]) -> list[list[str]]:
+def _show_by_name(detectors: Row) -> None:
     """A row for each attack's name and each detector, if there are several names."""
     names = dict.fromkeys(name for d in detectors.values() for name in d.get("per_name", ()))
     rows = [
@@ -82,15 +99,11 @@ def name_rows(detectors: dict[str, Any]) -> list[list[str]]:
         for detector, d in detectors.items()
         if (own := d.get("per_name", {}).get(name))
     ]
-    return rows if len(names) > 1 else []
+    if len(names) > 1:
+        print_table([("attack", "detector", "caught", "time to detect"), *rows])
 
 
-def _show_by_name(detectors: dict[str, Any]) -> None:
-    if rows := name_rows(detectors):
-        print_table(NAME_COLUMNS, rows)
-
-
-def _loss_lines(metrics: dict[str, Any]) -> list[str]:
+def _loss_lines(metrics: Row) -> list[str]:
     packets, lines = metrics["packets"], []
     for traffic, causes in packets.get("lost", {}).items():
         if counts := [f"{count:,} ({cause.replace('_', ' ')})" for cause, count in causes.items() if count]:
@@ -106,14 +119,14 @@ def _loss_lines(metrics: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _newcomers(name: str, figures: dict[str, Any]) -> str:
+def _newcomers(name: str, figures: Row) -> str:
     new, old = (number(figures[key], ".3f") for key in ("roc_auc", "peers_roc_auc"))
     return (
         f"{name}: newcomers have ROC-AUC {new} from their tenth window, their peers {old} (joins: {figures['joins']})."
     )
 
 
-def health_lines(metrics: dict[str, Any]) -> list[str]:
+def health_lines(metrics: Row) -> list[str]:
     packets, gossip = metrics["packets"], metrics["gossip"]
     expected = f" of {packets['expected']:,} expected" if packets["expected"] is not None else ""
     lines = [
@@ -138,13 +151,10 @@ def health_lines(metrics: dict[str, Any]) -> list[str]:
     if len(metrics["faults"]) > _MOST_FAULTS:
         lines.append(f"Of {len(metrics['faults'])} faults, the first {_MOST_FAULTS}:")
     for fault in metrics["faults"][:_MOST_FAULTS]:
-        recovered = (
-            f"whole again {fault['recovered_after_s']:g} s after its end"
-            if fault["recovered_after_s"] is not None
-            else "no recovery seen"
-            if fault["until_s"]
-            else "it lasts to the end"
-        )
+        if fault["recovered_after_s"] is not None:
+            recovered = f"whole again {fault['recovered_after_s']:g} s after its end"
+        else:
+            recovered = "no recovery seen" if fault["until_s"] else "it lasts to the end"
         lines.append(
             f"Fault {fault['kind']} at {fault['at_s']:g} s: {fault['undecided_windows']} host-windows undecided, "
             f"{fault['datagrams_lost']} datagrams lost, coverage {number(fault['coverage'], '.1%')}; {recovered}."
@@ -156,7 +166,8 @@ def health_lines(metrics: dict[str, Any]) -> list[str]:
     return lines + metrics["notes"]
 
 
-def print_table(columns: tuple[str, ...] | list[str], rows: list[list[str]]) -> None:
+def print_table(cells: Cells) -> None:
+    columns, *rows = cells
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0, show_edge=False)
     for place, name in enumerate(columns):
         width = max([*map(len, name.split()), *(len(row[place]) for row in rows)])
@@ -172,13 +183,23 @@ def print_table(columns: tuple[str, ...] | list[str], rows: list[list[str]]) -> 
     console.print("", table, "")
 
 
-def show_detectors(detectors: dict[str, Any]) -> None:
+def print_rows(title: str, rows: Sequence[Row], columns: Mapping[str, str], digits: int = 3) -> None:
+    """`columns` maps a row's keys to their headings."""
+
+    def cell(value: str | float | None) -> str:
+        return value if isinstance(value, str) else number(value, "," if isinstance(value, int) else f".{digits}f")
+
+    console.print(title, style="bold")
+    print_table([[*columns.values()], *([cell(row.get(key)) for key in columns] for row in rows)])
+
+
+def show_detectors(detectors: Row) -> None:
     _show_by_name(detectors)
-    print_table(COLUMNS, detector_rows(detectors))
+    print_table(detector_table(detectors))
     console.print("\n".join(detector_lines(detectors)))
 
 
-def show_run(metrics: dict[str, Any]) -> None:
+def show_run(metrics: Row) -> None:
     show_detectors(metrics["detectors"])
     console.print("\n".join(health_lines(metrics)))
     engine = f"{metrics['engine']}d"
@@ -190,20 +211,17 @@ def show_run(metrics: dict[str, Any]) -> None:
         )
 
 
-SWEEP_COLUMNS = ("detector", "caught", "time to detect", "false alerts", "against baseline", "verdict")
-
-
 def _with_interval(value: float | None, interval: list[float] | None, form: str, unit: str) -> str:
     ends = [f"{end:{form}}" if end < 10_000 else "" for end in interval or []]  # two runs can bound next to nothing
     return number(value, form, unit) + (f" ({'-'.join(ends)})" if ends else "")
 
 
-def describe(values: dict[str, Any]) -> str:
+def describe(values: Row) -> str:
     return ", ".join(f"{key}={value}" for key, value in values.items())
 
 
-def sweep_rows(group: dict[str, Any]) -> list[list[str]]:
-    return [
+def sweep_table(group: Row) -> Cells:
+    rows = [
         [
             name,
             f"{d['caught']}/{d['attacks']}",
@@ -214,53 +232,44 @@ def sweep_rows(group: dict[str, Any]) -> list[list[str]]:
         ]
         for name, d in group["detectors"].items()
     ]
+    return [("detector", "caught", "time to detect", "false alerts", "against baseline", "verdict"), *rows]
 
 
-def show_sweep(metrics: dict[str, Any]) -> None:
+def scale_table(rows: list[Row]) -> Cells:
+    cells = [[number(row[key], form) for key, (_, form) in _SCALE_COLUMNS.items()] for row in rows]
+    return [[heading for heading, _ in _SCALE_COLUMNS.values()], *cells]
+
+
+def _show_group(group: Row) -> None:
+    detectors = group["detectors"]
+    print_table(sweep_table(group))
+    for line in caveat_lines(detectors):
+        console.print(line)
+    for name, d in detectors.items():
+        if new := d.get("newcomers"):
+            console.print(_newcomers(name, new))
+        if suspects := [f"{host} in {runs}" for host, runs in d.get("suspected_in_runs", {}).items()]:
+            console.print(f"{name} set aside {', '.join(suspects)} of these runs.")
+    attacks = dict.fromkeys(attack for d in detectors.values() for attack in d["by_attack"])
+    if len(attacks) > 1:
+        times = {name: [*map(d["by_attack"].get, attacks), d["geometric_mean_s"]] for name, d in detectors.items()}
+        rows = [[name, *(number(time, ".1f") for time in own)] for name, own in times.items()]
+        print_table([["seconds", *(attack[:6] for attack in attacks), "geom. mean"], *rows])
+
+
+def show_sweep(metrics: Row) -> None:
     for group in metrics["groups"]:
-        runs = f"{group['runs']} valid {metrics['engine']}d run{'s' * (group['runs'] != 1)}"
+        runs = count(group["runs"], f"valid {metrics['engine']}d run")
         console.print(f"\n{describe(group['values']) or metrics['scenario']}: {runs}", style="bold")
         if group["detectors"]:
-            print_table(SWEEP_COLUMNS, sweep_rows(group))
-            for line in caveat_lines(group["detectors"]):
-                console.print(line)
-            for name, d in group["detectors"].items():
-                if new := d.get("newcomers"):
-                    console.print(_newcomers(name, new))
-                if suspects := [f"{host} in {runs}" for host, runs in d.get("suspected_in_runs", {}).items()]:
-                    console.print(f"{name} set aside {', '.join(suspects)} of these runs.")
-            attacks = dict.fromkeys(attack for d in group["detectors"].values() for attack in d["by_attack"])
-            if len(attacks) > 1:
-                rows = [
-                    [
-                        name,
-                        *(number(value, ".1f") for value in (*map(d["by_attack"].get, attacks), d["geometric_mean_s"])),
-                    ]
-                    for name, d in group["detectors"].items()
-                ]
-                print_table(["seconds", *(attack[:6] for attack in attacks), "geom. mean"], rows)
+            _show_group(group)
     console.print("Against baseline: how many times sooner, paired by run. Brackets: 95% intervals.")
     if len({row["agents"] for row in metrics["scalability"]}) > 1:
-        print_table(SCALE_COLUMNS, scale_rows(metrics["scalability"]))
-        console.print("Published: from the gossip formula and DGI times of Constantinescu (2025), who ran no network.")
+        print_table(scale_table(metrics["scalability"]))
+        console.print(PUBLISHED_NOTE)
     for note in metrics.get("notes", ()):
         console.print(note)
     for cell in metrics["cells"]:
         if cell["status"] != "valid":
-            reasons = "; ".join(cell["reasons"])
-            console.print(
-                f"{cell['status'].upper()} {cell['folder']} ({describe(cell['values'])}): {reasons}", style="red"
-            )
-
-
-SCALE_COLUMNS = (
-    *("agents", "slow down", "cover", "hop ms", "complete ms", "p99 ms", "CPU share", "GAT ms"),
-    *("publ. gossip ms", "publ. DGI ms"),
-)
-
-
-def scale_rows(rows: list[dict[str, Any]]) -> list[list[str]]:
-    forms = {"agents": "d", "slowdown": "g", "coverage": ".1%", "hop_ms": ".1f", "complete_ms": ".1f"}
-    forms |= {"complete_p99_ms": ".1f", "cpu_share": ".2f", "graph_ms": ".2f"}
-    forms |= {"published_gossip_ms": "g", "published_dgi_ms": "g"}
-    return [[number(row[key], form) for key, form in forms.items()] for row in rows]
+            which = f"{cell['folder']} ({describe(cell['values'])})"
+            console.print(f"{cell['status'].upper()} {which}: {'; '.join(cell['reasons'])}", style="red")

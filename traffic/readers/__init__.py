@@ -1,8 +1,8 @@
 """Users' flow logs and captures, read into the one flow table.
 
 A file's content decides how it is read. A log goes through `layout` (which of the `formats` is it?), `rows`
-(blocks of text cells), `cells` (their values) and `logs` (flows). A capture goes through `frames` (packets)
-and `captures` (flows). Polars and numba are imported only once a file needs them.
+(blocks of text cells), `cells` (their values) and `reader` (flows). A capture goes through `frames` (packets)
+and `reader` (flows). Polars and numba are imported only once a file needs them.
 """
 
 import math

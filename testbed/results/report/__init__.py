@@ -1,4 +1,4 @@
-"""report.html: one offline page for a run, a sweep or a reproduction, made from its folder's files alone."""
+"""report.html: one offline page for a run or a sweep, made from its folder's files alone."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ from matplotlib import rc_context
 
 from testbed.results.report.page import STYLE
 from testbed.results.report.run import run_page
-from testbed.results.report.sweep import reproduction_page, sweep_page
+from testbed.results.report.sweep import sweep_page
 from testbed.results.run_folder import RunFolder
 from testbed.system.output_folder import hand_over
 
@@ -19,12 +19,7 @@ def add_report(folder: Path) -> None:
     """
     metrics = json.loads((folder / "metrics.json").read_bytes())
     with rc_context(STYLE):
-        if "study" in metrics:
-            page = reproduction_page(folder, metrics)
-        elif "cells" in metrics:
-            page = sweep_page(folder, metrics)
-        else:
-            page = run_page(RunFolder(folder))
+        page = sweep_page(folder, metrics) if "cells" in metrics else run_page(RunFolder(folder))
     page.write()
     made = ("report.html", "figures", "figures/*", "tables", "tables/*")
     hand_over(*(path for pattern in made for path in folder.glob(pattern)))

@@ -1,11 +1,14 @@
 """The plain charts. Each draws rows that the page also saves as a table."""
 
+from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from testbed.results.report.page import BLUE, GREY, INK, RED, Row, sheet
+from testbed.results.report.page import BLUE, GREY, INK, RED, sheet
+from testbed.results.tables import Row
 
 _PARTS = {"link": ("link delay", BLUE), "timer": ("timer wait", GREY), "cpu": ("CPU wait", RED)}
 _MARKERS = "osD^vPX"  # so that lines differ in print too
@@ -115,4 +118,31 @@ def draw_scalability(rows: list[Row]) -> Figure:
     axes.set(xlim=(0, None), ylim=(0, 1.1 * axes.get_ylim()[1]))
     axes.grid()
     figure.legend(loc="outside upper right", ncols=3)
+    return figure
+
+
+class Panel(NamedTuple):
+    x_label: str
+    y_label: str
+    lines: Mapping[str, Sequence[tuple[float, float]]]  # the points of each, by name
+    levels: Mapping[str, float] = {}  # horizontal lines, by name
+    log_x: bool = False
+
+
+def draw_panels(title: str, panels: Sequence[Panel]) -> Figure:
+    """Two abreast."""
+    across, down = min(len(panels), 2), (len(panels) + 1) // 2
+    figure = sheet(3 * down + 0.5)
+    figure.suptitle(title)
+    for place, panel in enumerate(panels, 1):
+        axes = figure.add_subplot(down, across, place, xlabel=panel.x_label, ylabel=panel.y_label)
+        drawn = [axes.plot(*zip(*points, strict=True), marker=".")[0] for points in panel.lines.values()]
+        for level in panel.levels.values():
+            drawn.append(axes.axhline(level, color=f"C{len(drawn)}", linestyle=":"))
+        axes.legend(drawn, [*panel.lines, *panel.levels], fontsize=7)
+        if panel.log_x:
+            axes.set_xscale("log")
+        else:
+            axes.locator_params("x", integer=True)
+        axes.grid()
     return figure

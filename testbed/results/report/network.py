@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch
 
-from testbed.results.report.page import BLUE, GREY, INK, RED, WIDTH, count
+from testbed.results.report.page import BLUE, GREY, INK, RED, WIDTH
+from testbed.results.terminal import count
 
 Point = tuple[float, float]  # inches
 
@@ -54,7 +55,8 @@ def draw_network(nodes: pl.DataFrame, flows: pl.DataFrame) -> Figure:
             if new:
                 rows |= dict.fromkeys(new, y)
                 label = f"{kind}\n{new[0][:14]}" if len(new) == 1 else count(len(new), kind)
-                label += "\n(for some)" * (kind == "NAT" and names.has_nulls())
+                if kind == "NAT" and names.has_nulls():
+                    label += "\n(for some)"
                 _draw_device(axes, (between, y), label, BLUE if watched & set(new) else INK)
     present = set(hosts.select("attacks", "monitored").unique().rows())
     keys = [
@@ -84,14 +86,13 @@ def _draw_subnet(axes: Axes, left: Point, hosts: pl.DataFrame) -> None:
     (x, y), width, height = left, _BOX_WIDTH - 0.3, 0.42  # of the area for the hosts
     style = {"facecolor": "#f6f8fa", "edgecolor": GREY, "boxstyle": "round,pad=0,rounding_size=0.08"}
     axes.add_patch(FancyBboxPatch((x, y - 0.47), _BOX_WIDTH, 0.94, **style))  # type: ignore[arg-type]
-    attackers, monitored = int(hosts["attacks"].sum()), int(hosts["monitored"].sum())
-    tally = [count(len(hosts), "host"), f"{attackers:,} attacking" * bool(attackers)]
-    tally += [f"{monitored:,} monitored" * bool(monitored)]
+    roles = {"attacking": hosts["attacks"].sum(), "monitored": hosts["monitored"].sum()}
+    counts = [count(len(hosts), "host"), *(f"{number:,} {role}" for role, number in roles.items() if number)]
     label, ends = hosts["box"][0][:32], " … ".join(dict.fromkeys(hosts["name"].gather([0, -1])))
     axes.text(x + 0.15, y + 0.28, label, weight="bold", color=INK)
     if 1.4 * len(label) + len(ends) < 43:  # characters that fit beside each other
         axes.text(x + _BOX_WIDTH - 0.15, y + 0.28, ends, size=7, ha="right", color=INK)
-    axes.text(x + 0.15, y + 0.12, ", ".join(filter(None, tally)), size=8, color=INK)
+    axes.text(x + 0.15, y + 0.12, ", ".join(counts), size=8, color=INK)
     hosts = hosts.gather_every(math.ceil(len(hosts) / _MOST_DOTS))
     rows = next(n for n in range(1, _MOST_DOTS) if n * int(width / min(height / n, 0.2)) >= len(hosts))
     step = min(height / rows, 0.2)

@@ -10,9 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from testbed.results.tables import flatten, write_table
-
-Row = dict[str, Any]
+from testbed.results.tables import Cells, Row, as_cells, flatten, write_table
 
 WIDTH = 10.0  # inches, of every figure
 BLUE, RED, AMBER, GREY, INK = "#1f66ad", "#c62f2f", "#fbdca7", "#aab2bb", "#222b35"
@@ -42,6 +40,7 @@ class Page:
     badges: list[str]
     verdict: list[str]  # the headline, then what qualifies it
     valid: bool = True
+    subfolders: bool = True  # files go under figures/ and tables/, and not beside the page
     blocks: list[Row] = field(default_factory=list)
 
     def section(self, title: str, *lines: str) -> None:
@@ -57,42 +56,38 @@ class Page:
     def listing(self, file: str) -> None:
         self.blocks.append({"kind": "listing", "file": file, "text": (self.folder / file).read_text("utf-8")})
 
-    def figure(self, name: str, caption: str, figure: Figure) -> None:
-        (self.folder / "figures").mkdir(exist_ok=True)
+    def figure(self, name: str, caption: str, figure: Figure) -> bytes:
+        """Saves it as PDF, and returns the SVG that the page shows."""
         if engine := figure.get_layout_engine():  # once; left to savefig, each format would be drawn twice
             engine.execute(figure)
             figure.set_layout_engine(None)
-        figure.savefig(self.folder / "figures" / f"{name}.pdf", metadata={"CreationDate": None})
+        file = self._subfolder("figures") / f"{name}.pdf"
+        figure.savefig(self.folder / file, metadata={"CreationDate": None})
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-        self.picture(f"figures/{name}.pdf", caption, svg.getvalue())
+        encoded = base64.b64encode(svg.getvalue()).decode()
+        self.blocks.append({"kind": "picture", "file": file.as_posix(), "caption": caption, "svg": encoded})
+        return svg.getvalue()
 
-    def picture(self, file: str, caption: str, svg: bytes) -> None:
-        self.blocks.append({"kind": "picture", "file": file, "caption": caption, "svg": base64.b64encode(svg).decode()})
+    def table(self, name: str, caption: str, rows: Sequence[Row], cells: Cells | None = None, **options: Any) -> None:
+        """Saves the rows as CSV and LaTeX, and shows them, or `cells` in their place."""
+        if not rows:
+            return
+        where = self._subfolder("tables")
+        write_table(self.folder / where, name, caption, rows)
+        if len(rows) > MOST_ROWS:
+            caption += f" (the first {MOST_ROWS} of {len(rows):,})"
+        cells = cells or [[text(value) for value in row] for row in as_cells(rows[:MOST_ROWS])]
+        self.show((where / f"{name}.csv").as_posix(), caption, cells, **options)
 
-    def save(self, name: str, caption: str, rows: Sequence[Row]) -> str:
-        """Returns where the CSV is."""
-        (self.folder / "tables").mkdir(exist_ok=True)
-        write_table(self.folder / "tables", name, caption, rows)
-        return f"tables/{name}.csv"
-
-    def table(self, name: str, caption: str, rows: Sequence[Row], **options: Any) -> None:
-        if rows:
-            cells = [[text(value) for value in row.values()] for row in rows[:MOST_ROWS]]
-            caption_shown = caption + f" (the first {MOST_ROWS} of {len(rows):,})" * (len(rows) > MOST_ROWS)
-            self.show(self.save(name, caption, rows), caption_shown, list(rows[0]), cells, **options)
-
-    def show(
-        self,
-        file: str,
-        caption: str,
-        columns: Sequence[str],
-        rows: Sequence[Sequence[str]],
-        folded: bool = True,
-        links: Mapping[str, str] | None = None,
-    ) -> None:
+    def show(self, file: str, caption: str, cells: Cells, folded: bool = True, links: Row | None = None) -> None:
         """`links` gives the files that cells with those texts lead to."""
-        table = {"file": file, "caption": caption, "columns": columns, "rows": rows, "links": links or {}}
+        table = {"file": file, "caption": caption, "columns": cells[0], "rows": cells[1:], "links": links or {}}
         self.blocks.append(table | {"kind": "table", "folded": folded})
+
+    def _subfolder(self, name: str) -> Path:
+        where = Path(name if self.subfolders else "")
+        (self.folder / where).mkdir(exist_ok=True)
+        return where
 
     def write(self) -> None:
         templates = Environment(
@@ -110,10 +105,6 @@ def sheet(height: float) -> Figure:
 
 def facts(values: Mapping[str, Any]) -> list[Row]:
     return [{"name": name, "value": value} for name, value in flatten(values).items()]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def text(value: Any) -> str:

@@ -5,20 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
-import yaml
 
 from notation import spoken
-from testbed.config.scenario import Scenario
 from testbed.metrics import detection
 from testbed.metrics.detection import Scored, Scorer
 from testbed.plan.truth import Truth
 from testbed.results import terminal
 from testbed.results.report import charts, timelines
 from testbed.results.report.network import draw_network
-from testbed.results.report.page import Page, Row, count, facts, text
+from testbed.results.report.page import Page, facts, text
 from testbed.results.report.verdict import run_verdict
-from testbed.results.run_folder import RunFolder
-from testbed.results.tables import flatten
+from testbed.results.run_folder import RunFolder, read_settings
+from testbed.results.tables import Row, flatten
+from testbed.results.terminal import count
 from topology.plan import make_plan
 from topology.settings import Topology
 
@@ -27,7 +26,7 @@ _THRESHOLDS = 24  # tried for each detector
 
 def run_page(stored: RunFolder) -> Page:
     metrics, manifest = stored.metrics, stored.manifest
-    scenario = Scenario.model_validate(yaml.safe_load((stored.folder / "scenario.yaml").read_bytes()))
+    scenario = read_settings(stored.folder)
     settings, nodes = scenario.detectors, _read_nodes(stored, scenario.topology)
     hosts = nodes.filter(pl.col("agent") >= 0).sort("agent")["name"].to_list()
     flows = (
@@ -45,7 +44,8 @@ def run_page(stored: RunFolder) -> Page:
         spoken(decided.shape[1] * truth.window),
     ]
     badges += [count(len(hosts), "monitored host"), f"seed {manifest['seeds']['run']}"]
-    badges += [count(len(metrics["faults"]), "fault")] * bool(metrics["faults"])
+    if metrics["faults"]:
+        badges.append(count(len(metrics["faults"]), "fault"))
     page = Page(stored.folder, metrics["scenario"], badges, run_verdict(metrics, settings), metrics["valid"])
     page.section("Network")
     caption = "A box is a subnet. Attackers are the hosts that opened a flow labelled as an attack."
@@ -100,8 +100,7 @@ def _add_results(page: Page, results: Row) -> None:
     page.section("Detection")
     rows = [{"detector": name} | flatten(result | {"per_host": {}, "per_name": {}}) for name, result in results.items()]
     caption = "Precision, recall, F1 and ROC-AUC are pooled over host-windows."
-    file = page.save("detectors", caption, rows)
-    page.show(file, caption, terminal.COLUMNS, terminal.detector_rows(results), folded=False)
+    page.table("detectors", caption, rows, terminal.detector_table(results), folded=False)
     page.say(*terminal.detector_lines(results))
     by_name = [
         {"attack": attack, "detector": name} | figures
@@ -134,7 +133,7 @@ def _add_timelines(page: Page, truth: Truth, detectors: list[Scored], hosts: lis
         caption += " This is the time around the first attack." if truth.attacks else " This is the run's start."
     page.figure("scores", caption, timelines.draw_scores(truth, detectors, hosts))
     if some_hosts or some_time:
-        caption = "All hosts and the whole run. Where a cell covers several hosts or windows, one alert colours it."
+        caption = "All hosts and the whole run. Where a pixel covers several hosts or windows, one alert colours it."
         page.figure("alerts", caption, timelines.draw_alerts(truth, detectors, hosts))
 
 
@@ -200,6 +199,7 @@ def _add_gossip(page: Page, metrics: Row) -> None:
         page.say("Not drawn: no message passed between subnet peers.")
         return
     caption = "Bars are means, split by where the time went."
-    caption += " Simulation models no CPU time." * (metrics["engine"] == "simulate")
+    if metrics["engine"] == "simulate":
+        caption += " Simulation models no CPU time."
     page.figure("gossip", caption, charts.draw_latency(rows))
     page.table("gossip", "Gossip latency", rows)

@@ -1,15 +1,14 @@
-"""The pages of a sweep and of a reproduction. Both show the tables that the study itself saved."""
+"""The page of a sweep."""
 
-import csv
-import re
-import shlex
 from pathlib import Path
 
 from testbed.results import terminal
 from testbed.results.report import charts
-from testbed.results.report.page import MOST_ROWS, Page, Row, count, text
+from testbed.results.report.page import MOST_ROWS, Page
 from testbed.results.report.run import add_repeat
 from testbed.results.report.verdict import sweep_verdict
+from testbed.results.tables import Row
+from testbed.results.terminal import count
 
 _MOST_DRAWN = 40  # settings in the comparison's figure
 
@@ -21,7 +20,8 @@ def sweep_page(folder: Path, metrics: Row) -> Page:
     if groups:
         page.section("Detection")
         caption = "Means over valid runs, with 95% intervals."
-        caption += f" The first {_MOST_DRAWN} of {len(groups):,} settings." * (len(groups) > _MOST_DRAWN)
+        if len(groups) > _MOST_DRAWN:
+            caption += f" The first {_MOST_DRAWN} of {len(groups):,} settings."
         drawn = {label: group["detectors"] for label, group in list(groups.items())[:_MOST_DRAWN]}
         page.figure("comparison", caption, charts.draw_comparison(drawn))
         page.say(
@@ -30,24 +30,10 @@ def sweep_page(folder: Path, metrics: Row) -> Page:
             "the quicker detector is over the budget."
         )
         for label, group in list(groups.items())[:MOST_ROWS]:
-            caption, rows = f"{label}: {count(group['runs'], 'valid run')}", terminal.sweep_rows(group)
-            page.show("summary.csv", caption, terminal.SWEEP_COLUMNS, rows, folded=len(groups) > 8)
+            caption = f"{label}: {count(group['runs'], 'valid run')}"
+            page.show("summary.csv", caption, terminal.sweep_table(group), folded=len(groups) > 8)
             page.say(*terminal.caveat_lines(group["detectors"]))
-        page.section("Gossip latency")
-        scale, caption = metrics["scalability"], "The first valid run of each setting."
-        if len({row["agents"] for row in scale}) > 1:
-            page.figure("scalability", caption, charts.draw_scalability(scale))
-        if any(row["published_dgi_ms"] for row in scale):
-            caption += " Published: from the gossip formula and DGI times of Constantinescu (2025), who ran no network."
-        caption += " Simulated gossip takes no CPU time." * (metrics["engine"] == "simulate")
-        # Those rows come in the order of the cells, which an invalid cell makes differ from that of the groups.
-        valid = [cell["values"] for cell in metrics["cells"] if cell["status"] == "valid"]
-        settings = [{key: values[key] for key in metrics["groups"][0]["values"]} for values in valid]
-        labels = {repr(setting): terminal.describe(setting) or "all seeds" for setting in settings}.values()
-        rows = [[label, *row] for label, row in zip(labels, terminal.scale_rows(scale), strict=True)]
-        filled = [c for c in zip(["setting", *terminal.SCALE_COLUMNS], *rows, strict=True) if set(c[1:]) != {"-"}]
-        columns, *shown = zip(*filled, strict=True)
-        page.show("scalability.csv", caption, columns, shown, folded=False)
+        _add_scalability(page, metrics)
     if metrics.get("notes"):
         page.section("Notes", *metrics["notes"])
     page.section("Cells", "Each cell that finished has its own report, with its network, scores and health.")
@@ -63,39 +49,19 @@ def sweep_page(folder: Path, metrics: Row) -> Page:
     return page
 
 
-def reproduction_page(folder: Path, metrics: Row) -> Page:
-    """Its verdict is the metrics' `summary` (sentences), their `*_note`s, and each `published_*` of the first table."""
-    notes = [note for key, note in metrics.items() if key.endswith("_note")]
-    compared = [line for row in next(iter(metrics.get("tables", {}).values()), []) for line in _against_published(row)]
-    verdict = [*notes[:1], *metrics.get("summary", []), *compared, *notes[1:]]
-    page = Page(folder, f"The {metrics['study']} study", [], verdict)
-    page.section("Tables")
-    order = {name: place for place, name in enumerate(metrics.get("tables", []))}
-    for path in sorted(folder.glob("*.csv"), key=lambda path: (order.get(path.stem, len(order)), path.name)):
-        with path.open(newline="", encoding="utf-8") as file:
-            columns, *rows = csv.reader(file)
-        caption = re.findall(r"\\caption\{(.*)\}", path.with_suffix(".tex").read_text("utf-8"))[0]
-        cells = [[_rounded(cell) for cell in row] for row in rows]
-        caption = re.sub(r"\\(\W|_)", r"\1", caption).removesuffix(verdict[0] if verdict else "")
-        page.show(path.name, caption, columns, cells, folded=False)
-    page.section("Figures")
-    for path in sorted(folder.glob("*.pdf")):
-        svg = path.with_suffix(".svg")  # a page cannot show a PDF
-        page.picture(path.name, path.stem.replace("_", " "), svg.read_bytes() if svg.exists() else b"")
-    page.section("Repeat it")
-    data = [word for file in metrics.get("files", []) for word in ("--data", file["file"])]
-    page.command("In the folder of the data:", shlex.join(["testbed", "reproduce", metrics["study"], *data]))
-    return page
-
-
-def _against_published(row: Row) -> list[str]:
-    cost = f", at an FPR of {text(row['fpr'])}" if "fpr" in row else ""  # a detection rate says nothing without it
-    return [
-        f"{next(iter(row.values()))}: {key.upper()} {text(value)} here{cost}; published, {text(published)}."
-        for key, value in row.items()
-        if (published := row.get(f"published_{key}")) is not None
-    ]
-
-
-def _rounded(cell: str) -> str:
-    return text(float(cell)) if re.fullmatch(r"-?\d+(\.\d+(e-\d+)?|e-\d+)", cell) else cell or "-"
+def _add_scalability(page: Page, metrics: Row) -> None:
+    page.section("Gossip latency")
+    scale, caption = metrics["scalability"], "The first valid run of each setting."
+    if len({row["agents"] for row in scale}) > 1:
+        page.figure("scalability", caption, charts.draw_scalability(scale))
+    if any(row["published_dgi_ms"] for row in scale):
+        caption += f" {terminal.PUBLISHED_NOTE}"
+    if metrics["engine"] == "simulate":
+        caption += " Simulated gossip takes no CPU time."
+    # Those rows come in the order of the cells, which an invalid cell makes differ from that of the groups.
+    valid = [cell["values"] for cell in metrics["cells"] if cell["status"] == "valid"]
+    settings = [{key: values[key] for key in metrics["groups"][0]["values"]} for values in valid]
+    labels = {repr(setting): terminal.describe(setting) or "all seeds" for setting in settings}.values()
+    columns = [("setting", *labels), *zip(*terminal.scale_table(scale), strict=True)]
+    filled = [column for column in columns if set(column[1:]) != {"-"}]
+    page.show("scalability.csv", caption, [*zip(*filled, strict=True)], folded=False)

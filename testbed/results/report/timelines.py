@@ -12,9 +12,9 @@ from testbed.metrics.detection import Scored
 from testbed.plan.truth import Truth
 from testbed.results.report.page import AMBER, BLUE, GREY, INK, RED, sheet
 
-_LANES, _WINDOWS = 10, 120  # of the close-up
+_HOSTS, _WINDOWS = 10, 120  # of the close-up
 _MAP = (100, 450)  # most rows and columns
-_STATES = {  # where a cell of the map holds several, the last one shows
+_STATES = {  # where a pixel of the map holds several, the last one shows
     "nothing": "#f6f8fa",
     "attack, no alert": AMBER,
     "no decision": GREY,
@@ -31,7 +31,7 @@ def close_up(truth: Truth, detectors: list[Scored]) -> tuple[list[np.ndarray], s
     during = slice(start, min(start + _WINDOWS, windows))
     alerts = np.sum([(d.scores[:, during] > d.threshold).sum(axis=1) for d in detectors], axis=0)
     order = np.lexsort((-alerts, -(truth.label[:, during] > 0).sum(axis=1)))
-    return [np.sort(order[detector.placed[order]][:_LANES]) for detector in detectors], during
+    return [np.sort(order[detector.placed[order]][:_HOSTS]) for detector in detectors], during
 
 
 def draw_scores(truth: Truth, detectors: list[Scored], hosts: list[str]) -> Figure:
@@ -48,33 +48,34 @@ def draw_scores(truth: Truth, detectors: list[Scored], hosts: list[str]) -> Figu
         known = excess[~np.isnan(excess)]
         excess = np.arcsinh(excess / ((abs(np.percentile(known, 25)) if len(known) else 0) or 1))
         low, high = np.nanmin(excess, initial=-0.5), np.nanmax(excess, initial=0.5)
-        lanes = np.arange(len(agents))
-        heights = lanes[:, None] + 0.42 - 0.84 * (excess - low) / (high - low)
-        for lane, agent in enumerate(agents):
+        rows = np.arange(len(agents))
+        heights = rows[:, None] + 0.42 - 0.84 * (excess - low) / (high - low)
+        for row, agent in enumerate(agents):
             changes = np.flatnonzero(np.diff(truth.label[agent, during] > 0, prepend=False, append=False))
             spans = [(start, end - start) for start, end in edges[changes].reshape(-1, 2)]
-            axes.broken_barh(spans, (lane - 0.47, 0.94), color=AMBER, linewidth=0)
-        axes.hlines(lanes + 0.42 + 0.84 * low / (high - low), edges[0], edges[-1], GREY, "dashed", linewidth=0.6)
+            axes.broken_barh(spans, (row - 0.47, 0.94), color=AMBER, linewidth=0)
+        axes.hlines(rows + 0.42 + 0.84 * low / (high - low), edges[0], edges[-1], GREY, "dashed", linewidth=0.6)
         middles, alerts = edges[1:] - truth.window / 2, scores > detector.threshold
         axes.plot(middles, heights.T, color=INK, linewidth=0.7)
         axes.plot(middles[np.nonzero(alerts)[1]], heights[alerts], "o", color=BLUE, markersize=2.2)
         axes.set(xlim=(edges[0], edges[-1]), ylim=(max(len(agents), 4) - 0.5, -0.5))
-        axes.set_yticks(lanes, [hosts[agent] for agent in agents], size=8)
+        axes.set_yticks(rows, [hosts[agent] for agent in agents], size=8)
         repeated = (place - 1) % across and np.array_equal(agents, shown[place - 2])
         axes.tick_params(axis="y", length=0, labelleft=not repeated)
         axes.locator_params(axis="x", nbins=5)
-    keys = [
+    keys: list[Line2D | Patch] = [
         Line2D([], [], color=INK, linewidth=0.7, label="score"),
         Line2D([], [], color=GREY, linestyle="dashed", label="threshold"),
         Line2D([], [], color=BLUE, linestyle="", marker="o", markersize=4, label="alert"),
-        *[Patch(color=AMBER, label="under attack")] * bool(truth.attacks),
     ]
+    if truth.attacks:
+        keys.append(Patch(color=AMBER, label="under attack"))
     figure.legend(handles=keys, loc="outside upper right", ncols=len(keys))
     return figure
 
 
 def draw_alerts(truth: Truth, detectors: list[Scored], hosts: list[str]) -> Figure:
-    figure = sheet(0.7 + len(detectors) * (1.15 if len(hosts) <= _LANES else 1.6))
+    figure = sheet(0.7 + len(detectors) * (1.15 if len(hosts) <= _HOSTS else 1.6))
     seconds = truth.label.shape[1] * truth.window
     unit, length = (
         ("h", seconds / 3600) if seconds > 7200 else ("min", seconds / 60) if seconds > 600 else ("s", seconds)

@@ -4,8 +4,8 @@ from collections import Counter
 
 from notation import spoken
 from testbed.config.detectors import Detectors
-from testbed.results.report.page import Row, count
-from testbed.results.terminal import describe
+from testbed.results.tables import Row
+from testbed.results.terminal import count, describe
 
 _ENGINES = {
     "emulate": "Emulated: real packets crossed real network namespaces.",
@@ -35,14 +35,17 @@ def _result(result: Row) -> str:
         return f"raised an alert in {count(result['alerting_windows'], 'host-window')}"
     if (rate := result["false_alerts_per_hour"]) is None:
         cost = "false alerts not counted" if result.get("f1") is None else f"an F1 of {result['f1']:.2f}"
+    elif rate:
+        cost = f"{rate:{'.2g' if rate < 10 else ',.0f'}} false alerts an hour ({result['false_alerts']:,} in all)"
     else:
-        cost = f"{rate:{'.2g' if rate < 10 else ',.0f'}} false alerts an hour" if rate else "no false alert"
-        cost += f" ({result['false_alerts']:,} in all)" * bool(rate)
+        cost = "no false alert"
     if not result["attacks"]:
         return f"met no labelled attack, with {cost}"
     caught = f"caught {result['caught']:,} of {count(result['attacks'], 'attack')}"
-    misses = " (a miss counts as the attack's length, and at least 30 s)" * (result["caught"] < result["attacks"])
-    return f"{caught}, with a mean time to detect of {result['time_to_detect_s']:.1f} s{misses} and {cost}"
+    time = f"{result['time_to_detect_s']:.1f} s"
+    if result["caught"] < result["attacks"]:
+        time += " (a miss counts as the attack's length, and at least 30 s)"
+    return f"{caught}, with a mean time to detect of {time} and {cost}"
 
 
 def _baselines(name: str, results: Row, settings: Detectors) -> list[str]:
@@ -51,8 +54,10 @@ def _baselines(name: str, results: Row, settings: Detectors) -> list[str]:
         lines = ["No simple baseline ran beside it; add cusum to detectors.run to see what learning is worth."]
     elif others := [other for other in simple if other != name]:
         best = min(others, key=lambda other: results[other]["time_to_detect_s"] or 0)
-        which = f"The {'quickest ' * (len(others) > 1)}{'other ' * (name in simple)}simple baseline"
-        lines = [f"{which}, {best}, {_result(results[best])}."]
+        which = "other simple baseline" if name in simple else "simple baseline"
+        if len(others) > 1:
+            which = f"quickest {which}"
+        lines = [f"The {which}, {best}, {_result(results[best])}."]
         simple = [best]
     else:
         lines = []
@@ -71,17 +76,19 @@ def _evidence(name: str, result: Row, budget: float) -> list[str]:
         line += f" The false alerts of {name} are over the budget of {budget:.3g} an hour."
     elif hours * budget < _FEW_ALERTS:
         line += f" It is too little time to check the budget of false alerts ({budget:.3g} an hour)."
-    return [line + " One run gives no interval for the time to detect." * (result["attacks"] >= _FEW_ATTACKS)]
+    if result["attacks"] >= _FEW_ATTACKS:
+        line += " One run gives no interval for the time to detect."
+    return [line]
 
 
 def sweep_verdict(metrics: Row) -> list[str]:
     groups, statuses = [g for g in metrics["groups"] if g["detectors"]], Counter(c["status"] for c in metrics["cells"])
     compared = [(group, *next(iter(group["detectors"].items()))) for group in groups]
-    tally = Counter((name, g["baseline"], d["verdict"]) for g, name, d in compared if name != g["baseline"])
+    verdicts = Counter((name, g["baseline"], d["verdict"]) for g, name, d in compared if name != g["baseline"])
     outcomes = {"better": "was quicker than", "worse": "was slower than", "inconclusive": "cannot be told apart from"}
     found = [
-        f"{name} {outcomes[verdict]} {baseline}" + f" in {n} of {len(groups)} settings" * (len(groups) > 1)
-        for (name, baseline, verdict), n in tally.most_common()
+        f"{name} {outcomes[verdict]} {baseline}" + (f" in {n} of {len(groups)} settings" if len(groups) > 1 else "")
+        for (name, baseline, verdict), n in verdicts.most_common()
     ]
     lines = ["; ".join(found) + "."] if found else []
     if groups and not found:

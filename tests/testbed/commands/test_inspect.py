@@ -83,5 +83,5 @@ def test_unusual_files_are_counted_and_shown(shared_data, capsys, name, expected
 
 
 def test_inspection_does_not_import_torch():
-    code = "import sys, testbed.inspection, traffic.readers.captures; sys.exit('torch' in sys.modules)"
+    code = "import sys, testbed.commands.inspect, traffic.readers.captures.reader; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

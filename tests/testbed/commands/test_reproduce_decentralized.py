@@ -13,7 +13,6 @@ from detector.settings import LearnerOptions
 from notation import InputError
 from testbed.commands.reproduce import decentralized
 from testbed.commands.reproduce.decentralized import arms, comparison, study, windows
-from testbed.results.report import add_report
 from traffic.readers.logs.formats import UNSW_NAMES
 
 START = 1_500_000_000  # a multiple of the window
@@ -84,7 +83,6 @@ def test_one_published_file_of_four_is_a_sample_everywhere(tmp_path, monkeypatch
     monkeypatch.setattr(windows, "SHA256", {hashlib.sha256(path.read_bytes()).hexdigest(), "b", "c", "d"})
     metrics = decentralized.reproduce([path], tmp_path, lambda *_: None, seeds=1, options=BRIEF)
     decentralized.show(metrics)
-    add_report(tmp_path)
     shown = capsys.readouterr().out
     assert metrics["data"] == "sample" and "1 of the 4" in metrics["data_note"]
     for text in (shown, *(file.read_text() for file in [tmp_path / "report.html", *tmp_path.glob("*.tex")])):

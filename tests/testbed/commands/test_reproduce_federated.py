@@ -14,9 +14,10 @@ from detector.federated.settings import Federation
 from detector.federated.shards import split
 from notation import InputError
 from testbed.commands.reproduce import federated
-from testbed.commands.reproduce.artefacts import Panel, write_figure
 from testbed.commands.reproduce.federated import arms
 from testbed.commands.reproduce.federated.study import _differences
+from testbed.results.report.charts import Panel
+from testbed.results.report.reproduction import save_reproduction
 from testbed.results.tables import write_table
 from testbed.training.federation import unsw_partition
 
@@ -193,5 +194,7 @@ def test_text_stays_text_in_tables_and_figures(tmp_path):
     assert r"\caption{100\% \#1}" in latex and r"=1+1 & -0.1235 & -- \\" in latex
     assert r"{[}a]\_\textbackslash{}input\{b\} 5\% \$\& & -- & 82,332 \\" in latex
     broken = r"$\nosuchmacro{$"
-    write_figure(tmp_path, "f", broken, [Panel(broken, broken, {broken: ([1, 2], [3, 4])}, {"_a": 3})])
+    metrics = {"study": "federated", "data": "sample", "data_note": broken, "files": []}
+    figures = {"f": (broken, [Panel(broken, broken, {broken: [(1, 3), (2, 4)]}, {"_a": 3})])}
+    save_reproduction(tmp_path, metrics, {"t": ("", rows)}, figures)
     assert (tmp_path / "f.pdf").read_bytes().startswith(b"%PDF")

@@ -12,15 +12,16 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from testbed.commands.reproduce.artefacts import Panel, write_figure
 from testbed.commands.sweep import run_document
 from testbed.config.detectors import Detectors
 from testbed.config.scenario import open_scenario, validate
+from testbed.results.copies import Copies
 from testbed.results.report import add_report
+from testbed.results.report.charts import Panel
+from testbed.results.report.reproduction import save_reproduction
 from testbed.results.report.verdict import run_verdict
 from testbed.results.run_folder import RunFolder
 from testbed.results.summary import save_summary, summarise
-from testbed.results.tables import write_table
 from testbed.system.progress import View
 from traffic.readers.logs.formats import UNSW_NAMES
 
@@ -203,7 +204,8 @@ def test_a_sweep_shows_its_settings_and_what_was_left_out(run, view, tmp_path):
         ({"seed": 2, "name": "$\\frac$ <b>"}, cells[1], None),
     ]
     scenario = validate(open_scenario(run.folder / "scenario.yaml"))
-    save_summary(tmp_path, scenario, summarise(scenario, "simulate", runs))
+    Copies(scenario).save(tmp_path)
+    save_summary(tmp_path, summarise(scenario, "simulate", runs))
     add_report(tmp_path)
     page = view(tmp_path)
     verdict = page.locator("#verdict.invalid p").all_inner_texts()
@@ -216,15 +218,13 @@ def test_a_sweep_shows_its_settings_and_what_was_left_out(run, view, tmp_path):
 
 def test_a_reproduction_shows_what_the_study_wrote(view, tmp_path):
     rows = [{"arm": "<b>FedAvg", "tpr": 0.912345, "fpr": 0.25, "published_tpr": 0.98}]
-    metrics = {"study": "federated", "data_note": "A sample.", "tables": {"main": rows}, "files": [{"file": HOSTILE}]}
-    (tmp_path / "metrics.json").write_text(json.dumps(metrics))
-    write_table(tmp_path, "main", "100% of no_ttl. A sample.", rows)
-    write_figure(tmp_path, "curves", "Curves", [Panel("round", "TPR", {"FedAvg": ([1, 2], [0.5, 0.9])})])
-    add_report(tmp_path)
+    metrics = {"study": "federated", "data": "sample", "data_note": "A sample.", "files": [{"file": HOSTILE}]}
+    figures = {"curves": ("Curves", [Panel("round", "TPR", {"FedAvg": [(1, 0.5), (2, 0.9)]})])}
+    save_reproduction(tmp_path, metrics, {"main": ("100% of no_ttl", rows)}, figures)
     page = view(tmp_path)
     verdict = page.locator("#verdict p").all_inner_texts()
     assert verdict == ["A sample.", "<b>FedAvg: TPR 0.9123 here, at an FPR of 0.25; published, 0.98."]
-    assert page.inner_text("summary") == "100% of no_ttl. CSV"
-    assert page.locator("td").all_inner_texts() == ["<b>FedAvg", "0.9123", "0.25", "0.98"]
+    assert page.inner_text("summary") == "100% of no_ttl. A sample. CSV"
+    assert page.locator("td").all_inner_texts() == ["<b>FedAvg", "0.9123", "0.25", "0.98", "sample"]
     assert page.locator("figure a").get_attribute("href") == "curves.pdf"
     assert shlex.split(page.inner_text("pre")) == ["testbed", "reproduce", "federated", "--data", HOSTILE]

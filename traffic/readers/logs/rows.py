@@ -120,7 +120,8 @@ def _check_length(path: Path, longest: int) -> None:
 def _table(path: Path, layout: Layout, text: bytes, first: int, names: list[str]) -> tuple[Block, int]:
     """Polars pads short rows and crops long ones in silence, so every line's width is checked first."""
     last = not text.endswith(b"\n")
-    text += b"\n" * last
+    if last:
+        text += b"\n"
     separator, width = layout.separator, len(layout.names)
     if separator == " " and any(padding in b"\n" + text for padding in (b"  ", b"\n ", b" \n", b" \r", b"\t")):
         text = b"\n".join(b" ".join(line.split()) for line in text.split(b"\n"))

@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from testbed.commands.reproduce.artefacts import Panel, Row, shown, terminal, write_figure, write_results
 from testbed.commands.reproduce.decentralized.arms import ARMS, EPISODES
+from testbed.results.report.charts import Panel
+from testbed.results.report.reproduction import save_reproduction
+from testbed.results.tables import Row
+from testbed.results.terminal import print_rows
+from testbed.system.progress import console
 
 TABLES = {
     "recorded": "Recorded victims: the last 20%, attacked hosts",
@@ -39,47 +43,45 @@ def verdict(test: str, row: Row) -> str:
 
 
 def write(metrics: Row, out: Path) -> None:
-    tables, note = metrics["tables"], metrics["data_note"]
+    tables, attacks = metrics["tables"], metrics["tables"]["attacks"]
+    places = {row["host"]: place for place, row in enumerate(attacks, 1)}
+    hosts = f"Attacked host, from {attacks[0]['host']} to {attacks[-1]['host']}"
+    counts = {"Here": [(places[row["host"]], row["attack_windows"]) for row in attacks]}
+    by_episode = _panels("Episode", [(row["episode"], row) for row in tables["system"]])
+    by_host = _panels(hosts, [(places[row["host"]], row) for row in tables["hosts"] if row["episode"] == EPISODES])
+    figures = {
+        "attacks": (TABLES["attacks"], [Panel(hosts, "Attack windows", counts)]),
+        "system": (TABLES["system"], by_episode),
+        "hosts": (f"Recorded victims by host: the last 20%, after episode {EPISODES}", by_host),
+    }
     captioned = {name: (TABLES[name], rows) for name, rows in tables.items()}
-    write_results(out, metrics, captioned | {"files": ("The files", metrics["files"])})
-    places = {row["host"]: place for place, row in enumerate(tables["attacks"], 1)}
-    hosts = f"Attacked host, from {tables['attacks'][0]['host']} to {tables['attacks'][-1]['host']}"
-    counts = {"Here": (list(places.values()), [row["attack_windows"] for row in tables["attacks"]])}
-    write_figure(out, "attacks", note, [Panel(hosts, "Attack windows", counts)])
-    by_episode = _panels("Episode", [row | {"x": row["episode"]} for row in tables["system"]])
-    write_figure(out, "system", f"{TABLES['system']}.\n{note}", by_episode)
-    by_host = _panels(
-        hosts, [row | {"x": places[row["host"]]} for row in tables["hosts"] if row["episode"] == EPISODES]
-    )
-    write_figure(out, "hosts", f"Recorded victims by host: the last 20%, after episode {EPISODES}.\n{note}", by_host)
+    save_reproduction(out, metrics, captioned | {"files": ("The files", metrics["files"])}, figures)
 
 
-def _panels(x_label: str, rows: Sequence[Row]) -> list[Panel]:
+def _panels(x_label: str, rows: Sequence[tuple[int, Row]]) -> list[Panel]:
+    """Each row comes with its place along the x axis."""
     panels = []
     for key, y_label in _DRAWN.items():
         lines = {
-            arm + suffix: ([row["x"] for row in points], [row[column] for row in points])
+            arm + suffix: points
             for suffix, column in {"": key, ", published": f"published_{key}"}.items()
             for arm in ARMS
-            if (points := [row for row in rows if row["arm"] == arm and row.get(column) is not None])
+            if (points := [(x, row[column]) for x, row in rows if row["arm"] == arm and row.get(column) is not None])
         }
-        panels += [Panel(x_label, y_label, lines)] if lines else []
+        if lines:
+            panels.append(Panel(x_label, y_label, lines))
     return panels
 
 
 def show(metrics: Row) -> None:
-    console = terminal()
-
-    def table(name: str, columns: dict[str, str]) -> None:
-        console.print(shown(TABLES[name], metrics["tables"][name], columns))
-
+    tables = metrics["tables"]
     console.print(metrics["data_note"], style="bold")
     for file in metrics["files"]:
         console.print(f"{file['file']}: {file['flows']:,} flows, {'as published' if file['published'] else 'a sample'}")
-    table("data", {"count": "", "here": "Here", "published": "Published"})
-    columns = {"arm": "", "precision": "Prec.", "recall": "Recall", "fpr": "FPR", "roc_auc": "ROC-\nAUC", "f1": "F1"}
-    columns["f1_all_hosts"] = "F1, all\nhosts"
-    table("recorded", columns | {"published_f1": "Published\nF1"})
-    table("busy", columns)
+    print_rows(TABLES["data"], tables["data"], {"count": "", "here": "Here", "published": "Published"})
+    columns = {"arm": "", "precision": "Prec.", "recall": "Recall", "fpr": "FPR", "roc_auc": "ROC-AUC", "f1": "F1"}
+    columns["f1_all_hosts"] = "F1, all hosts"
+    print_rows(TABLES["recorded"], tables["recorded"], columns | {"published_f1": "Published F1"})
+    print_rows(TABLES["busy"], tables["busy"], columns)
     console.print(f"Means over {metrics['seeds']} seeds; rules and boosting have no randomness.")
     console.print(metrics["measures_note"], "", *metrics["summary"], sep="\n")

@@ -12,10 +12,10 @@ import numpy as np
 from detector.interface import Episode
 from detector.settings import LearnerOptions
 from notation import InputError
-from testbed.commands.reproduce.artefacts import Row
 from testbed.commands.reproduce.decentralized import arms, comparison, output, windows
 from testbed.commands.reproduce.decentralized.comparison import measures
 from testbed.engine.models import use_one_thread
+from testbed.results.tables import Row
 from testbed.system.progress import Progress
 
 # For each method and episode (None if it has none), the (H, T) scores of each seed, up to the last window.

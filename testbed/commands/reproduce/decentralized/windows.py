@@ -20,7 +20,7 @@ SHA256 = {
     "cdf563692d51d405541dd659ddcdad9fa01f001f05fe9fc4b67f00ca12fbc96a",
 }
 WINDOW_S = 3
-FEWEST_WINDOWS, MOST_HOSTS, MOST_CELLS = 100, 250, 5_000_000
+FEWEST_WINDOWS, MOST_HOSTS, MOST_ROWS = 100, 250, 5_000_000  # a row is one window of one host
 BUSY = {f"149.171.126.{10 + host}": f"149.171.126.{host}" for host in range(10)}  # victim: server
 FIX = "give the raw files UNSW-NB15_1.csv to _4.csv, or an unbroken stretch of them"
 
@@ -72,16 +72,19 @@ def summarise(flows: pl.DataFrame, where: str) -> Episode:
     names = sorted(flows["dstip"].unique(), key=lambda name: [(len(part), part) for part in name.split(".")])
     number = pl.col("ltime") // WINDOW_S
     length = flows.select(number.n_unique()).item()
-    if length < FEWEST_WINDOWS or len(names) > MOST_HOSTS or len(names) * length > MOST_CELLS:
+    if length < FEWEST_WINDOWS or len(names) > MOST_HOSTS or len(names) * length > MOST_ROWS:
         raise InputError(
             f"{where}: {len(names):,} destinations over {length:,} windows of {WINDOW_S} s, but the study takes "
-            f"at least {FEWEST_WINDOWS} windows, and at most {MOST_HOSTS} hosts and {MOST_CELLS:,} host-windows; {FIX}"
+            f"at least {FEWEST_WINDOWS} windows, and at most {MOST_HOSTS} hosts and {MOST_ROWS:,} host-windows; {FIX}"
         )
     host = pl.col("dstip").replace_strict(names, range(len(names)))
-    cells = flows.group_by(host=host, window=number.rank("dense") - 1).agg(pl.col("label").max(), **WIDE)
-    at = cells["host"].to_numpy(), cells["window"].to_numpy()
+    rows = flows.group_by(host=host, window=number.rank("dense") - 1).agg(pl.col("label").max(), **WIDE)
+    at = rows["host"].to_numpy(), rows["window"].to_numpy()
     windows, label = np.zeros((len(names), length, len(WIDE)), np.float32), np.zeros((len(names), length), np.int8)
-    windows[at], label[at] = cells.select(pl.col(list(WIDE)).cast(pl.Float32)).to_numpy(), cells["label"].to_numpy() > 0
+    windows[at], label[at] = (
+        rows.select(pl.col(list(WIDE)).cast(pl.Float32)).to_numpy(),
+        rows["label"].to_numpy() > 0,
+    )
     subnet = np.unique([name.rpartition(".")[0] for name in names], return_inverse=True)[1]
     return Episode(names, subnet, windows, label)
 

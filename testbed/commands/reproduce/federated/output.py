@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from testbed.commands.reproduce.artefacts import Panel, Row, shown, terminal, write_figure, write_results
+from detector.federated.settings import Rule
 from testbed.commands.reproduce.federated.arms import (
     CURVES,
     DP_SGD_EPSILON,
@@ -15,6 +15,11 @@ from testbed.commands.reproduce.federated.arms import (
     mean,
     private_name,
 )
+from testbed.results.report.charts import Panel
+from testbed.results.report.reproduction import save_reproduction
+from testbed.results.tables import Row
+from testbed.results.terminal import print_rows
+from testbed.system.progress import console
 
 TABLES = {
     "main": "Centralized and federated training",
@@ -29,49 +34,40 @@ def write(metrics: Row, out: Path) -> None:
     tables = {name: (TABLES[name], rows) for name, rows in metrics["tables"].items()}
     tables["differences"] = ("Mean absolute and squared differences from centralized", metrics["differences"])
     tables["data"] = ("The files", metrics["files"])
-    write_results(out, metrics, tables)
-    _write_figures(metrics, out)
+    figures = {f"curves_{rule}": _curves(metrics, rule) for rule in RULES}
+    arms = {row["arm"]: row for row in metrics["tables"]["main"] + metrics["tables"]["privacy"]}
+    measures = {"tpr": "TPR", "fpr": "FPR", "roc_auc": "ROC-AUC", "f1": "F1"}
+    figures["epsilon"] = "FedAvg by total epsilon", _by_epsilon(arms, measures)
+    gaps = {row["arm"]: arms[row["arm"]] | row for row in metrics["differences"]}
+    kinds = {"mad": "Mean absolute", "msd": "Mean squared"}
+    measures = {f"{k}_{m}": f"{kinds[k]} {CURVES[m]} difference" for k in kinds for m in ("tpr", "fpr")}
+    figures["differences"] = "FedAvg against the centralized curve", _by_epsilon(gaps, measures)
+    save_reproduction(out, metrics, tables, figures)
 
 
-def _write_figures(metrics: Row, out: Path) -> None:
-    note = metrics["data_note"]
-    differences = {row["arm"]: row for row in metrics["differences"]}
-    for rule, title in RULES.items():
-        names = [title, private_name(rule, "dp_sgd", DP_SGD_EPSILON), private_name(rule, "laplace", LAPLACE_EPSILON)]
-        curves = {name: mean([run["curves"] for run in metrics["runs"][name]]) for name in ["Centralized", *names]}
-        rounds = range(1, len(curves[title]["tpr"]) + 1)
-        panels = [
-            Panel("Round (centralized: epoch)", label, {name: (rounds, c[key]) for name, c in curves.items()})
-            for key, label in CURVES.items()
-        ]
-        write_figure(out, f"curves_{rule}", f"{title}; numbers are total epsilon.\n{note}", panels)
-    sweeps = {
-        label: [row for row in metrics["tables"]["privacy"] if row["arm"] in names]
-        for label, names in {
-            "DP-SGD: one record": [private_name("fedavg", "dp_sgd", e) for e in DP_SGD_SWEEP],
-            "Laplace: one client": [private_name("fedavg", "laplace", e) for e in LAPLACE_SWEEP],
-        }.items()
-    }
-    plain = next(row for row in metrics["tables"]["main"] if row["arm"] == "FedAvg")
+def _curves(metrics: Row, rule: Rule) -> tuple[str, list[Panel]]:
+    private = private_name(rule, "dp_sgd", DP_SGD_EPSILON), private_name(rule, "laplace", LAPLACE_EPSILON)
+    curves = {arm: mean([r["curves"] for r in metrics["runs"][arm]]) for arm in ("Centralized", RULES[rule], *private)}
+    return f"{RULES[rule]}; numbers are total epsilon", [
+        Panel("Round (centralized: epoch)", label, {arm: [*enumerate(own[key], 1)] for arm, own in curves.items()})
+        for key, label in CURVES.items()
+    ]
+
+
+def _by_epsilon(arms: dict[str, Row], measures: dict[str, str]) -> list[Panel]:
+    """FedAvg under each mechanism. `arms` has each one's row, and `measures` each panel's key and label."""
+    sweeps = {"DP-SGD: one record": ("dp_sgd", DP_SGD_SWEEP), "Laplace: one client": ("laplace", LAPLACE_SWEEP)}
     panels = []
-    for key, label in {"tpr": "TPR", "fpr": "FPR", "roc_auc": "ROC-AUC", "f1": "F1"}.items():
-        lines = {name: ([r["epsilon"] for r in rows], [r[key] for r in rows]) for name, rows in sweeps.items()}
-        panels.append(Panel("Total epsilon", label, lines, {"No noise": plain[key]}, log_x=True))
-    write_figure(out, "epsilon", f"FedAvg by total epsilon.\n{note}", panels)
-    panels = []
-    for kind, words in {"mad": "Mean absolute", "msd": "Mean squared"}.items():
-        for key in ("tpr", "fpr"):
-            lines = {
-                name: ([r["epsilon"] for r in rows], [differences[r["arm"]][f"{kind}_{key}"] for r in rows])
-                for name, rows in sweeps.items()
-            }
-            level = {"No noise": differences["FedAvg"][f"{kind}_{key}"]}
-            panels.append(Panel("Total epsilon", f"{words} {CURVES[key]} difference", lines, level, log_x=True))
-    write_figure(out, "differences", f"FedAvg against the centralized curve.\n{note}", panels)
+    for key, label in measures.items():
+        lines = {}
+        for name, (mechanism, epsilons) in sweeps.items():
+            rows = [arms[arm] for epsilon in epsilons if (arm := private_name("fedavg", mechanism, epsilon)) in arms]
+            lines[name] = [(row["epsilon"], row[key]) for row in rows]
+        panels.append(Panel("Total epsilon", label, lines, {"No noise": arms["FedAvg"][key]}, log_x=True))
+    return panels
 
 
 def show(metrics: Row) -> None:
-    console = terminal()
     console.print(metrics["data_note"], style="bold")
     if metrics["swapped"]:
         console.print("The files were swapped: by their contents, the first is the test partition.", style="bold")
@@ -81,12 +77,12 @@ def show(metrics: Row) -> None:
         console.print(f"{file['role']}: {file['file']}, {file['rows']:,} rows, {kind}{imputed}")
     console.print(f"{metrics['test_rows_seen_in_training']:,} test rows repeat a training row's inputs.\n")
     columns = {"arm": "", "runs": "Runs", "roc_auc": "AUC", "tpr": "TPR", "fpr": "FPR"}
-    columns |= {key: f"FPR at\n{tpr:.2%}" for key, tpr in FPR_AT.items()}
+    columns |= {key: f"FPR at {tpr:.2%}" for key, tpr in FPR_AT.items()}
     for name, rows in metrics["tables"].items():
-        console.print(shown(TABLES[name], rows, columns))
-    gaps = {f"{k}_{m}": f"{k.upper()}\n{CURVES[m]}" for k in ("mad", "msd") for m in ("tpr", "fpr")}
-    columns = {"arm": "", **gaps, "published_msd": "Published\nMSD"}
-    console.print(shown("Differences from the centralized curve", metrics["differences"], columns, digits=4))
+        print_rows(TABLES[name], rows, columns)
+    gaps = {f"{k}_{m}": f"{k.upper()} {CURVES[m]}" for k in ("mad", "msd") for m in ("tpr", "fpr")}
+    columns = {"arm": "", **gaps, "published_msd": "Published MSD"}
+    print_rows("Differences from the centralized curve", metrics["differences"], columns, digits=4)
     published = ", ".join(f"{tpr:.2%} {name}" for name, tpr in PUBLISHED_TPR.items())
     console.print(f"AUC is ROC-AUC. Published TPRs, given without FPR or epsilon: {published}.")
     console.print("The number after a mechanism is its total epsilon over all rounds.")
