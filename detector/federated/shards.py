@@ -7,12 +7,8 @@ from detector.federated.settings import Federation
 from notation import InputError
 
 
-def split(settings: Federation, labels: NDArray, seed: int, hosts: NDArray | None = None) -> list[NDArray[np.intp]]:
-    """Row numbers for each client: every row once, no client empty. `by_host` is in sorted host order."""
-    if settings.partition == "by_host":
-        if hosts is None or len(hosts) != len(labels):
-            raise InputError("partition: by_host needs each record's host; without, use iid or dirichlet")
-        return [np.flatnonzero(hosts == host) for host in np.unique(hosts)]
+def split(settings: Federation, labels: NDArray, seed: int) -> list[NDArray[np.intp]]:
+    """Row numbers of `data` for each client: every row once, no client empty."""
     clients = settings.clients
     if len(labels) < clients:
         raise InputError(f"clients: {clients} cannot share {len(labels)} records; use fewer clients")

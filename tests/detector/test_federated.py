@@ -131,14 +131,9 @@ def test_dirichlet_skews_the_label_mix_and_iid_does_not():
     assert iid < 0.06 and skewed > 0.4
 
 
-def test_by_host_gives_each_host_its_own_records():
-    settings, labels = Federation(partition="by_host"), np.zeros(4)
-    shards = split(settings, labels, 0, np.array(["web2", "web1", "web2", "db"]))
-    assert [rows.tolist() for rows in shards] == [[3], [1], [0, 2]]
-    with pytest.raises(InputError, match="each record's host"):
-        split(settings, labels, 0)
+def test_more_clients_than_records_are_refused():
     with pytest.raises(InputError, match="fewer clients"):
-        split(Federation(), labels, 0)
+        split(Federation(), np.zeros(4), 0)
 
 
 @given(arrays(np.float64, (5, 2)))
