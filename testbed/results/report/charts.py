@@ -142,6 +142,7 @@ def draw_panels(title: str, panels: Sequence[Panel]) -> Figure:
         axes.legend(drawn, [*panel.lines, *panel.levels], fontsize=7)
         if panel.log_x:
             axes.set_xscale("log")
+            axes.xaxis.set(major_formatter="{x:,g}", minor_formatter="")  # the default needs mathtext, which is off
         else:
             axes.locator_params("x", integer=True)
         axes.grid()

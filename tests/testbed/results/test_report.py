@@ -219,7 +219,7 @@ def test_a_sweep_shows_its_settings_and_what_was_left_out(run, view, tmp_path):
 def test_a_reproduction_shows_what_the_study_wrote(view, tmp_path):
     rows = [{"arm": "<b>FedAvg", "tpr": 0.912345, "fpr": 0.25, "published_tpr": 0.98}]
     metrics = {"study": "federated", "data": "sample", "data_note": "A sample.", "files": [{"file": HOSTILE}]}
-    figures = {"curves": ("Curves", [Panel("round", "TPR", {"FedAvg": [(1, 0.5), (2, 0.9)]})])}
+    figures = {"curves": ("Curves", [Panel("round", "TPR", {"FedAvg": [(1, 0.5), (1000, 0.9)]}, log_x=True)])}
     save_reproduction(tmp_path, metrics, {"main": ("100% of no_ttl", rows)}, figures)
     page = view(tmp_path)
     verdict = page.locator("#verdict p").all_inner_texts()
@@ -227,4 +227,5 @@ def test_a_reproduction_shows_what_the_study_wrote(view, tmp_path):
     assert page.inner_text("summary") == "100% of no_ttl. A sample. CSV"
     assert page.locator("td").all_inner_texts() == ["<b>FedAvg", "0.9123", "0.25", "0.98", "sample"]
     assert page.locator("figure a").get_attribute("href") == "curves.pdf"
+    assert {"10", "1,000"} <= set(figure_texts(page))
     assert shlex.split(page.inner_text("pre")) == ["testbed", "reproduce", "federated", "--data", HOSTILE]
