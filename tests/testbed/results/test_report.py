@@ -160,7 +160,7 @@ def test_a_hostile_name_stays_text_and_the_command_repeats_the_run(run, view):
 
 def test_a_copied_folder_gives_the_same_page_without_torch(run, tmp_path):
     copy = shutil.copytree(run.folder, tmp_path / "[copy]*", ignore=shutil.ignore_patterns("report.html", "figures"))
-    program = "import pathlib, sys, testbed.report as r; r.add_report(pathlib.Path(sys.argv[1]))"
+    program = "import pathlib, sys, testbed.results.report as r; r.add_report(pathlib.Path(sys.argv[1]))"
     program += "; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-W", "error", "-c", program, copy], check=True)
     assert (copy / "report.html").read_text() == (run.folder / "report.html").read_text()
