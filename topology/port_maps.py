@@ -52,15 +52,11 @@ def assign_ports(plan: Plan, flows: np.ndarray, rng: np.random.Generator) -> tup
 
     `flows` has `client`, `target`, `server`, `start` and `duration`, in order of start.
     """
-    nodes = len(plan.names)
-    key = (flows["client"].astype(np.int64) * nodes + flows["target"]) * nodes + flows["server"]
+    nodes, ends = len(plan.names), ("client", "target", "server")
+    key = np.ravel_multi_index([flows[end] for end in ends], (nodes, nodes, nodes))
     keys, port_map, counts = np.unique(key, return_inverse=True, return_counts=True)
     port_maps = np.zeros(len(keys), MAPPED_PORT)
-    port_maps["client"], port_maps["target"], port_maps["server"] = (
-        keys // nodes**2,
-        keys // nodes % nodes,
-        keys % nodes,
-    )
+    port_maps["client"], port_maps["target"], port_maps["server"] = np.unravel_index(keys, (nodes, nodes, nodes))
     starts = np.ascontiguousarray(flows["start"])
     free_at = starts + flows["duration"] + _REST_S
     need = _most_at_once(port_map, len(port_maps), starts, free_at, np.argsort(free_at))

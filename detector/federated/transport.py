@@ -38,10 +38,8 @@ def pack(key: bytes, kind: int, client: int, number: int = 0, weights: Floats | 
 def unpack(key: bytes, kind: int, client: int, message: bytes) -> tuple[int, Floats] | None:
     """The round and the weights, if this is a true message of that kind for that client."""
     body, tag = message[:-_TAG], message[-_TAG:]
-    if not hmac.compare_digest(hmac.digest(key, body, "sha256"), tag) or _HEADER.unpack_from(body)[:2] != (
-        kind,
-        client,
-    ):
+    signed = hmac.compare_digest(hmac.digest(key, body, "sha256"), tag)
+    if not signed or _HEADER.unpack_from(body)[:2] != (kind, client):
         return None
     return _HEADER.unpack_from(body)[2], np.frombuffer(body, "<f4", offset=_HEADER.size).astype(np.float32)
 

@@ -135,7 +135,7 @@ def _merge(old: Any, new: Any) -> Any:
 
 
 class _TooLarge(Exception):
-    """Holds the mark at which parsing stopped."""
+    """Holds the mark at which reading stopped."""
 
 
 class _Composer(yaml.SafeLoader):
@@ -163,26 +163,23 @@ class _Reader:
     def read(self, text: str | bytes) -> Any:
         try:
             node = yaml.compose(text, _Composer)
+            return self._value(node, ()) if node else None
         except yaml.MarkedYAMLError as error:
             where = self._at(error.problem_mark).label
             raise InputError(f"{where}: not valid YAML: {error.problem}; {_hint(error.problem_mark)}") from None
         except yaml.YAMLError as error:
             raise InputError(f"{self._label}: not text ({str(error).splitlines()[0]}); save it as UTF-8") from None
         except _TooLarge as error:
-            raise self._too_large(*error.args) from None
-        return self._value(node, ()) if node else None
+            where, limit = self._at(*error.args).label, f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+            raise InputError(f"{where}: with its aliases expanded this is over the limit of {limit}") from None
 
     def _at(self, mark: Any) -> Place:
         return Place(self._label if self._label == "--set" else f"{self._label}:{mark.line + 1}", self._folder)
 
-    def _too_large(self, mark: Any) -> InputError:
-        limit = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
-        return InputError(f"{self._at(mark).label}: with its aliases expanded this is over the limit of {limit}")
-
     def _value(self, node: yaml.Node, key: Key, depth: int = 0) -> Any:
         self._count += 1
         if self._count > MAX_VALUES or depth > MAX_DEPTH:
-            raise self._too_large(node.start_mark)
+            raise _TooLarge(node.start_mark)
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else _scalar(node.value)
         if isinstance(node, yaml.SequenceNode):

@@ -185,12 +185,6 @@ class RunFolder:
         heard = np.ascontiguousarray(table["heard"].to_numpy()).view(f"V{MASK_BYTES}").reshape(shape)
         features = table.select(FEATURES).to_numpy(order="c").reshape(*heard.shape, len(FEATURES))
         attacks = [Span(a["name"], a["start_s"], a["end_s"], a["agents"]) for a in self.manifest["attacks"]]
-        truth = Truth(window, table["label"].to_numpy().reshape(shape), attacks)
         alone = "alone_s" if self.manifest["format"] > 2 else "decided_s"  # when every detector waited for gossip
-        return (
-            features,
-            heard,
-            table["decided_s"].to_numpy().reshape(shape),
-            table[alone].to_numpy().reshape(shape),
-            truth,
-        )
+        label, decided_s, alone_s = (table[name].to_numpy().reshape(shape) for name in ("label", "decided_s", alone))
+        return features, heard, decided_s, alone_s, Truth(window, label, attacks)

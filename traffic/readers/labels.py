@@ -88,7 +88,7 @@ def apply_schedule(recording: f.Recording, rules: list[LabelRule]) -> f.Recordin
         notes.append("The file's own labels are replaced by the schedule.")
     flows["attack"] = f.BENIGN
     starts = np.ascontiguousarray(flows["start"])
-    among = partial(_among, _address_keys(recording.addresses))
+    among = partial(_among, [(address.version, int(address)) for address in map(ip_address, recording.addresses)])
     for rule in rules:
         start = rule.start.timestamp() - recording.epoch - _ROUNDING if rule.start else -np.inf
         end = rule.end.timestamp() - recording.epoch + _ROUNDING if rule.end else np.inf
@@ -112,10 +112,6 @@ def apply_schedule(recording: f.Recording, rules: list[LabelRule]) -> f.Recordin
             f"The flows start at {first} UTC; check the rules' addresses and time zone."
         )
     return replace(recording, categories=attacks.names, notes=notes)
-
-
-def _address_keys(addresses: list[str]) -> list[tuple[int, int]]:
-    return [(address.version, int(address)) for address in map(ip_address, addresses)]
 
 
 def _among(keys: list[tuple[int, int]], hosts: np.ndarray, networks: list[str] | None) -> np.ndarray:
