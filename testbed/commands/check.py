@@ -1,6 +1,6 @@
 """`check`: the checks of a run without the run, and what it would take.
 
-The costs below were measured on the machine of docs/benchmarks.md; other machines differ.
+The costs below were measured on the machine of docs/findings/benchmarks.md; other machines differ.
 """
 
 import math

@@ -6,7 +6,7 @@ from typing import Any
 from testbed.config.scenario import Engine
 from testbed.engine.outcome import Outcome
 from testbed.engine.simulate.simulation import Simulation
-from testbed.metrics.detectors import measure_all
+from testbed.metrics.detector_entry import measure_all
 from testbed.metrics.faults import measure_faults
 from testbed.metrics.gossip import deliveries, measure_gossip
 from testbed.plan.site import Site

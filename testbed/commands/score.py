@@ -11,7 +11,7 @@ from detector.settings import CATALOGUE
 from notation import InputError
 from testbed.config.document import Document, Place
 from testbed.engine.simulate.decisions import Decisions
-from testbed.metrics.detectors import measure_all
+from testbed.metrics.detector_entry import measure_all
 from testbed.plan.site import open_site
 from testbed.results.run_folder import RunFolder, data_files, score_table
 from testbed.system.output_folder import claim, publishing, write_json

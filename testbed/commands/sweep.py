@@ -98,7 +98,7 @@ def _run_sweep(
 
         view.progress("Summarising", 0)
         from testbed.results.report import add_report
-        from testbed.results.summary import save_summary, summarise
+        from testbed.results.sweep_summary import save_summary, summarise
 
         runs = [(values, at, failures.get(at)) for (values, _), at in zip(swept, folders, strict=True)]
         metrics = summarise(scenario, engine, runs)

@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Table
 
 from notation import spoken
-from testbed.results.tables import Cells, Row
+from testbed.results.csv_and_latex import Cells, Row
 from testbed.system.progress import console
 
 PUBLISHED_NOTE = "Published: from the gossip formula and DGI times of Constantinescu (2025), who ran no network."

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from testbed.results.csv_and_latex import Row
 from testbed.results.report.page import BLUE, GREY, INK, RED, sheet
-from testbed.results.tables import Row
 
 _PARTS = {"link": ("link delay", BLUE), "timer": ("timer wait", GREY), "cpu": ("CPU wait", RED)}
 _MARKERS = "osD^vPX"  # so that lines differ in print too

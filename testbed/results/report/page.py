@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from testbed.results.tables import Cells, Row, as_cells, flatten, write_table
+from testbed.results.csv_and_latex import Cells, Row, as_cells, flatten, write_table
 
 WIDTH = 10.0  # inches, of every figure
 BLUE, RED, AMBER, GREY, INK = "#1f66ad", "#c62f2f", "#fbdca7", "#aab2bb", "#222b35"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from matplotlib import rc_context
 
+from testbed.results.csv_and_latex import Row
 from testbed.results.report.charts import Panel, draw_panels
 from testbed.results.report.page import STYLE, Page, text
-from testbed.results.tables import Row
 from testbed.system.output_folder import write_json
 
 

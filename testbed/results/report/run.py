@@ -11,12 +11,12 @@ from testbed.metrics import detection
 from testbed.metrics.detection import Scored, Scorer
 from testbed.plan.truth import Truth
 from testbed.results import terminal
+from testbed.results.csv_and_latex import Row, flatten
 from testbed.results.report import charts, timelines
+from testbed.results.report.headline import run_verdict
 from testbed.results.report.network import draw_network
 from testbed.results.report.page import Page, facts, text
-from testbed.results.report.verdict import run_verdict
 from testbed.results.run_folder import RunFolder, read_settings
-from testbed.results.tables import Row, flatten
 from testbed.results.terminal import count
 from topology.plan import make_plan
 from topology.settings import Topology

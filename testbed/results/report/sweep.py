@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from testbed.results import terminal
+from testbed.results.csv_and_latex import Row
 from testbed.results.report import charts
+from testbed.results.report.headline import sweep_verdict
 from testbed.results.report.page import MOST_ROWS, Page
 from testbed.results.report.run import add_repeat
-from testbed.results.report.verdict import sweep_verdict
-from testbed.results.tables import Row
 from testbed.results.terminal import count
 
 _MOST_DRAWN = 40  # settings in the comparison's figure

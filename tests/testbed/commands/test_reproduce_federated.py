@@ -16,9 +16,9 @@ from notation import InputError
 from testbed.commands.reproduce import federated
 from testbed.commands.reproduce.federated import arms
 from testbed.commands.reproduce.federated.study import _differences
+from testbed.results.csv_and_latex import write_table
 from testbed.results.report.charts import Panel
 from testbed.results.report.reproduction import save_reproduction
-from testbed.results.tables import write_table
 from testbed.training.federation import unsw_partition
 
 COLUMNS = ["id", *unsw_partition.INPUTS, "attack_cat", "label"]

@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 
 from testbed import load
-from testbed.metrics.comparison import compare, interval
 from testbed.metrics.detection import attack_figures
+from testbed.metrics.sweep_verdict import compare, interval
 
 
 def test_with_one_kind_of_seed_the_interval_is_students():

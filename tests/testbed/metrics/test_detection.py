@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from testbed.metrics import detection
 from testbed.metrics.detection import Scored, Scorer
-from testbed.metrics.detectors import _of_peers
+from testbed.metrics.detector_entry import _of_peers
 from testbed.plan.truth import Span, Truth
 from testbed.training import calibration
 

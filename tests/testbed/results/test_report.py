@@ -18,10 +18,10 @@ from testbed.config.scenario import open_scenario, validate
 from testbed.results.copies import Copies
 from testbed.results.report import add_report
 from testbed.results.report.charts import Panel
+from testbed.results.report.headline import run_verdict
 from testbed.results.report.reproduction import save_reproduction
-from testbed.results.report.verdict import run_verdict
 from testbed.results.run_folder import RunFolder
-from testbed.results.summary import save_summary, summarise
+from testbed.results.sweep_summary import save_summary, summarise
 from testbed.system.progress import View
 from traffic.readers.logs.formats import UNSW_NAMES
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from testbed.commands.reproduce.decentralized.arms import ARMS, EPISODES
+from testbed.results.csv_and_latex import Row
 from testbed.results.report.charts import Panel
 from testbed.results.report.reproduction import save_reproduction
-from testbed.results.tables import Row
 from testbed.results.terminal import print_rows
 from testbed.system.progress import console
 

@@ -15,7 +15,7 @@ from notation import InputError
 from testbed.commands.reproduce.decentralized import arms, comparison, output, windows
 from testbed.commands.reproduce.decentralized.comparison import measures
 from testbed.engine.models import use_one_thread
-from testbed.results.tables import Row
+from testbed.results.csv_and_latex import Row
 from testbed.system.progress import Progress
 
 # For each method and episode (None if it has none), the (H, T) scores of each seed, up to the last window.

@@ -13,7 +13,7 @@ from detector.federated.rounds import alone, federate
 from detector.federated.settings import Federation, Mode, Privacy, Rule
 from detector.federated.shards import split
 from testbed.metrics.classification import decisions, roc_auc
-from testbed.results.tables import Row
+from testbed.results.csv_and_latex import Row
 
 PUBLISHED_TPR = {"centralized": 0.9951, "federated": 0.9805, "private": 0.9531}
 FPR_AT = {f"fpr_at_tpr_{tpr}": tpr for tpr in PUBLISHED_TPR.values()}

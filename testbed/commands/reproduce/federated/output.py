@@ -15,9 +15,9 @@ from testbed.commands.reproduce.federated.arms import (
     mean,
     private_name,
 )
+from testbed.results.csv_and_latex import Row
 from testbed.results.report.charts import Panel
 from testbed.results.report.reproduction import save_reproduction
-from testbed.results.tables import Row
 from testbed.results.terminal import print_rows
 from testbed.system.progress import console
 

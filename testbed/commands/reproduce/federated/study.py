@@ -14,7 +14,7 @@ from detector.federated.settings import Federation
 from testbed.commands.reproduce.federated import output
 from testbed.commands.reproduce.federated.arms import CURVES, PUBLISHED_TPR, Arm, list_arms, mean, measures, run_arm
 from testbed.engine.models import use_one_thread
-from testbed.results.tables import Row
+from testbed.results.csv_and_latex import Row
 from testbed.system.progress import Progress
 from testbed.training.federation.unsw_partition import INPUTS, Partition, read_pair
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from notation import spoken
 from testbed.config.detectors import Detectors
-from testbed.results.tables import Row
+from testbed.results.csv_and_latex import Row
 from testbed.results.terminal import count, describe
 
 _ENGINES = {

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from testbed.config.scenario import Scenario
-from testbed.metrics.comparison import compare
+from testbed.metrics.sweep_verdict import compare
+from testbed.results.csv_and_latex import Row, flatten, write_table
 from testbed.results.run_folder import read_settings
-from testbed.results.tables import Row, flatten, write_table
 from testbed.system.output_folder import write_json
 from testbed.training.federation.notes import caveats
 
