@@ -6,13 +6,16 @@ in plain view. The simulator passes a whole peer group and many windows; a live 
 Shapes: H hosts at hand, N hosts in their peer group, W windows, F features, D floats shared.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 ROUND = 10  # windows that get their verdicts together
+NEEDS = ("flows", "packets")
+MOST_BYTES = 65_536  # in a message
+Traffic = dict[str, np.ndarray]  # what one host saw in one window: a table for each of the NEEDS that was asked for
 
 Arrays = dict[str, np.ndarray]  # of numbers or text, by name
 
@@ -30,7 +33,7 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
 class Peers:
     names: Sequence[str]  # (N,)
     own: np.ndarray  # (H,) the places of the hosts at hand
-    values: np.ndarray  # (N, W, D); anything where not heard
+    values: np.ndarray  # (N, W, D), or (N, W, 1) objects if they are bytes; anything where not heard
     heard: np.ndarray  # (H, W, N) whose message each host had when it decided; always its own
     expected: np.ndarray | None = None  # (H,) how many each usually hears, if not all N
 
@@ -47,6 +50,8 @@ class Episode:
     peer_group: np.ndarray  # (H,) hosts with the same number hear each other
     windows: np.ndarray  # (H, W, F)
     label: np.ndarray  # (H, W): 0 benign, -1 unknown, else the kind of attack, numbered from 1
+    # For a detector with `needs`: each window's Traffic by host. It is too large to keep, so each call simulates it.
+    traffic: Callable[..., Iterator[Sequence[Traffic]]] = lambda labelled=False: iter(())
 
     def peer_groups(self) -> list[np.ndarray]:
         return [np.flatnonzero(self.peer_group == number) for number in np.unique(self.peer_group)]
@@ -79,6 +84,8 @@ class Deployment:
 
 class Detector:
     width = 0  # D
+    needs: tuple[str, ...] = ()  # of NEEDS; such a detector is stepwise
+    shares_bytes = False  # True if its messages are bytes and not floats; such a detector is stepwise too
     threshold: float | None = None  # a fixed rule brings its own; the others are calibrated
     stepwise = False  # True if `share` and `score` must alternate, window by window
     teachable = False  # True if `advise` has any effect
@@ -111,13 +118,20 @@ class Detector:
         """The state of hosts that have seen nothing, a row for each. `share` and `score` update it in place."""
         return np.zeros((len(names), 0))
 
+    def see(self, window: int, traffic: Sequence[Traffic], state: np.ndarray) -> None:
+        """Comes before `share`, with the number of the first window and, if it has `needs`, each host's traffic."""
+
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
-        """(H, W, F) -> (H, W, D) float32"""
+        """(H, W, F) -> (H, W, D) float32, or (H, W, 1) objects that are bytes"""
         return np.zeros((*windows.shape[:2], 0), np.float32)
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         """(H, W, F) -> (H, W); higher is more suspicious."""
         raise NotImplementedError
+
+    def explain(self, state: np.ndarray) -> list[str]:
+        """A line on each of those hosts' last score; or no lines at all."""
+        return []
 
     def advise(self, verdicts: np.ndarray, state: np.ndarray) -> None:
         """(H, ROUND) verdicts on the round that ended `lag` windows ago: 1 an attack, 0 none, -1 no verdict."""
@@ -128,14 +142,21 @@ class Detector:
 
 
 def score_peer_group(
-    detector: Detector, names: Sequence[str], windows: np.ndarray, heard: np.ndarray, state: np.ndarray
+    detector: Detector,
+    names: Sequence[str],
+    windows: np.ndarray,
+    heard: np.ndarray,
+    state: np.ndarray,
+    first_window: int = 0,
+    traffic: Sequence[Traffic] = (),
 ) -> np.ndarray:
-    """(N, W) scores of a whole peer group, given who heard whom."""
+    """(N, W) scores of a whole peer group, given who heard whom. With `traffic`, W is 1."""
     count, length = windows.shape[:2]
     step = detector.batch(count)
     scores = np.empty((count, length), np.float32)
     for first in range(0, length, step):
         part = np.s_[:, first : first + step]
+        detector.see(first_window + first, traffic, state)
         peers = Peers(names, np.arange(count), detector.share(windows[part], state), heard[part])
         scores[part] = detector.score(windows[part], peers, state)
     return scores
@@ -143,9 +164,24 @@ def score_peer_group(
 
 def score_episode(detector: Detector, episode: Episode) -> np.ndarray:
     """(H, W) scores when every message arrives."""
+    if detector.needs:
+        return _score_traffic(detector, episode)
     scores = np.empty(episode.label.shape, np.float32)
     for rows in episode.peer_groups():
         names = [episode.names[row] for row in rows]
         heard = np.broadcast_to(True, (len(rows), episode.label.shape[1], len(rows)))
         scores[rows] = score_peer_group(detector, names, episode.windows[rows], heard, detector.start(names))
+    return scores
+
+
+def _score_traffic(detector: Detector, episode: Episode) -> np.ndarray:
+    """All peer groups go window by window, so that only one window's traffic is in memory."""
+    scores, groups = np.empty(episode.label.shape, np.float32), []
+    for rows in episode.peer_groups():
+        names = [episode.names[row] for row in rows]
+        groups.append((rows, names, np.ones((len(rows), 1, len(rows)), bool), detector.start(names)))
+    for window, traffic in zip(range(episode.label.shape[1]), episode.traffic(), strict=True):
+        for rows, names, heard, state in groups:
+            index, own = np.s_[rows, window : window + 1], [traffic[row] for row in rows]
+            scores[index] = score_peer_group(detector, names, episode.windows[index], heard, state, window, own)
     return scores

@@ -113,15 +113,21 @@ class DatagramLinks:
     def meet(self, congestion: np.ndarray) -> None:
         self._queued, self._overflow = congestion.tolist()
 
-    def arrival(self, sender: int, receiver: int, now: float, size: int) -> float | None:
-        start = current(self._timeline, now).start
-        if (sides := self._sides.get(start)) and _parted.py_func(*sides[sender], *sides[receiver]):
+    def path(self, sender: int, receiver: int, now: float) -> list[int] | None:
+        """The link directions between two nodes; None across a partition."""
+        sides = self._sides and self._sides.get(current(self._timeline, now).start)
+        if sides and _parted.py_func(*sides[sender], *sides[receiver]):
             return None
         if (path := self._paths.get((sender, receiver))) is None:
             path = self._paths[sender, receiver] = [
                 d for d in self._plan.path(sender, receiver).tolist() if d != SKIPPED
             ]
-        links, draw = self._links[start], self._draw
+        return path
+
+    def arrival(self, sender: int, receiver: int, now: float, size: int) -> float | None:
+        if (path := self.path(sender, receiver, now)) is None:
+            return None
+        links, draw = self._links[current(self._timeline, now).start], self._draw
         for direction in path:
             if self._overflow[direction] and draw() < self._overflow[direction]:
                 return None
@@ -130,6 +136,17 @@ class DatagramLinks:
                 return None
             now += self._queued[direction]
         return now
+
+    def hop(self, direction: int, now: float, size: int, busy: dict[int, float]) -> float | None:
+        """When one of many datagrams leaves a link. They queue behind each other, which `busy` keeps track of."""
+        link, draw = self._links[current(self._timeline, now).start][direction >> 1], self._draw
+        if draw() < self._overflow[direction]:
+            return None
+        left = cross.py_func(link, busy.get(direction, 0.0), now, size + ETHERNET, draw(), draw())
+        if left < 0:
+            return None
+        busy[direction] = left
+        return left + self._queued[direction]
 
 
 def current(timeline: Sequence[Conditions], now: float) -> Conditions:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from detector.interface import Deployment, Detector, Peers
+from detector.interface import Deployment, Detector, Peers, Traffic
 
 _T = TypeVar("_T")
 
@@ -16,6 +16,7 @@ class PeerFilter(Detector):
 
     def __init__(self, inner: Detector) -> None:
         self.inner, self.width, self.stepwise, self.teachable = inner, inner.width, inner.stepwise, inner.teachable
+        self.needs = inner.needs
 
     def admit(self, peers: Peers, memory: np.ndarray) -> Peers:
         raise NotImplementedError
@@ -34,6 +35,9 @@ class PeerFilter(Detector):
         state["inner"] = inner
         return state
 
+    def see(self, window: int, traffic: Sequence[Traffic], state: np.ndarray) -> None:
+        self.inner.see(window, traffic, state["inner"])
+
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
         return self.inner.share(windows, state["inner"])
 
@@ -43,6 +47,9 @@ class PeerFilter(Detector):
         scores = self.inner.score(windows, admitted, state["inner"])
         self.graph_s = self.inner.graph_s
         return scores
+
+    def explain(self, state: np.ndarray) -> list[str]:
+        return self.inner.explain(state["inner"])
 
     def advise(self, verdicts: np.ndarray, state: np.ndarray) -> None:
         self.inner.advise(verdicts, state["inner"])

@@ -8,7 +8,7 @@ from testbed.engine.outcome import Outcome
 from testbed.engine.simulate.simulation import Simulation
 from testbed.metrics.detector_entry import measure_all
 from testbed.metrics.faults import measure_faults
-from testbed.metrics.gossip import deliveries, measure_gossip
+from testbed.metrics.gossip import deliveries, gossip_by_detector, measure_gossip
 from testbed.plan.site import Site
 from testbed.plan.truth import Truth, find_truth
 from testbed.plan.workload import Workload, plan_run
@@ -43,7 +43,8 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     view.progress("Scoring and saving", 0)
     outcome.invalid_reasons += federations.invalid_reasons
     truth = truth.until(outcome.decided.shape[1])
-    delivered = deliveries(site, outcome)
+    delivered, costs = deliveries(site, outcome), gossip_by_detector(site, models, outcome)
+    times = outcome.decided, outcome.alone
     metrics = {
         "scenario": site.scenario.name,
         "engine": engine,
@@ -51,7 +52,9 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         "invalid_reasons": outcome.invalid_reasons,
         "notes": notes + _notes(site, workload, outcome, truth),
         "packets": outcome.packets,
-        "detectors": measure_all(site, models, outcome.scores, outcome.opinions, outcome.decided, outcome.alone, truth),
+        "detectors": measure_all(
+            site, models, outcome.scores, outcome.opinions, *times, truth, outcome.transfers, costs
+        ),
         "gossip": measure_gossip(site, outcome, delivered),
         "faults": measure_faults(site, outcome, delivered),
         "federation": federations.reports,

@@ -1,24 +1,35 @@
 """`score`: other detectors on a finished run's windows, with the gossip deliveries that it recorded."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
+from detector.interface import Traffic
 from detector.settings import CATALOGUE
 from notation import InputError
 from testbed.config.document import Document, Place
-from testbed.engine.simulate.decisions import Decisions
+from testbed.engine.models import needs_of
+from testbed.engine.observation import observe, restarts
+from testbed.engine.simulate.decisions import Decisions, explanations_of
+from testbed.engine.window_meter import WindowMeter
 from testbed.metrics.detector_entry import measure_all
-from testbed.plan.site import open_site
-from testbed.results.run_folder import RunFolder, data_files, score_table
+from testbed.metrics.gossip import measure_cost
+from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.site import Site, open_site
+from testbed.plan.workload import plan_run
+from testbed.results.run_folder import RunFolder, data_files, save_explanations, score_table
 from testbed.system.output_folder import claim, publishing, write_json
 from testbed.system.progress import View
 from testbed.training.prepare import prepare, prepare_poisoning
+from traffic.flows import PACKET
 
 _GIVEN = Place("--detector", Path())
+_BLOCK_S = 30  # of captured packets that are read at once
 
 
 def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
@@ -44,24 +55,67 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         )
         features, heard, decided, alone, truth = stored.grids(site.window)
         poisoning = prepare_poisoning(site, truth, view.progress)
-        scores, opinions = {}, {}
-        for model in models:
-            decisions = Decisions(site, model, features, heard, truth, poisoning)
-            decisions.advance(0, heard.shape[1], view.progress)
-            scores[model.name], opinions[model.name] = decisions.scores, decisions.opinions()
+        decisions = {model.name: Decisions(site, model, features, heard, truth, poisoning) for model in models}
+        if following := [own for own in decisions.values() if own.follows]:
+            for window, (traffic, congestion) in enumerate(_replay(stored, site, needs_of(models), features)):
+                for own in following:
+                    own.follow(window, traffic, congestion)
+                view.progress("Scoring the run's traffic", (window + 1) / heard.shape[1])
+        for own in decisions.values():
+            if not own.follows:
+                own.advance(0, heard.shape[1], view.progress)
+        scores = {name: own.scores for name, own in decisions.items()}
+        opinions = {name: own.opinions() for name, own in decisions.items()}
+        transfers = {name: own.transfers.cost for name, own in decisions.items() if own.transfers}
+        costs = {name: measure_cost(site, cost) for name, cost in transfers.items()}
+        notes += [f"The bytes of {name} crossed simulated links." for name in transfers]
         notes.append(
             f"New detectors were scored offline, on the windows and gossip of the {stored.metrics['engine']}d run."
         )
         metrics = {key: stored.metrics[key] for key in ("scenario", "engine", "valid", "invalid_reasons")} | {
             "run": str(run),
             "notes": notes + [f"That run is invalid: {reason}" for reason in stored.metrics["invalid_reasons"]],
-            "detectors": measure_all(site, models, scores, opinions, decided, alone, truth),
+            "detectors": measure_all(site, models, scores, opinions, decided, alone, truth, transfers, costs),
             "recorded": stored.metrics["detectors"],
         }
         with publishing(folder) as partial:
             score_table(site, models, scores).write_parquet(partial / "scores.parquet")
+            save_explanations(partial, site, models, explanations_of(decisions.values()))
             write_json(partial / "metrics.json", metrics)
     return folder, metrics
+
+
+def _replay(
+    stored: RunFolder, site: Site, needs: set[str], features: np.ndarray
+) -> Iterator[tuple[list[Traffic], np.ndarray]]:
+    """Each window's traffic, and the links' congestion in simulation. An emulated run has kept its packets, and a
+    simulated one is simulated again."""
+    emulated = stored.metrics["engine"] == "emulate"
+    meter, randomness = (
+        WindowMeter(site.agent_of, () if emulated else needs),
+        RandomStreams(Purpose.RUN, site.scenario.seed),
+    )
+    captured = _captured(stored, site, needs)
+    for window, seen in zip(
+        range(features.shape[1]), observe(site, plan_run(site), randomness, meter=meter), strict=False
+    ):
+        running = ~np.isnan(features[:, window, 0])
+        if needs and not emulated and not np.allclose(seen.windows[running], features[running, window], atol=1e-3):
+            raise InputError(f"{stored.folder}: this release simulates other packets than that run had; repeat the run")
+        yield next(captured) if needs and emulated else seen.traffic, seen.transit.congestion().astype(np.float32)
+
+
+def _captured(stored: RunFolder, site: Site, needs: set[str]) -> Iterator[list[Traffic]]:
+    meter, restarted, block = WindowMeter(site.agent_of, needs), restarts(site), math.ceil(_BLOCK_S / site.window)
+    for first in range(0, site.windows, block):
+        edges = np.arange(first, first + block + 1) * site.window
+        packets = stored.rows("packets", PACKET, pl.col("time").is_between(edges[0], edges[-1], closed="left"))
+        packets = packets.take(packets["time"].argsort(kind="stable"))
+        for window, part in enumerate(np.split(packets, packets["time"].searchsorted(edges[1:-1])), first):
+            if window in restarted:
+                meter.forget(restarted[window])
+            meter.feed(part)
+            yield meter.read(window * site.window, (window + 1) * site.window)[1]
 
 
 def _placements_only(written: Document) -> Document:

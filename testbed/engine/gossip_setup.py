@@ -7,9 +7,16 @@ import numpy as np
 from detector.gossip import wire
 from detector.gossip.alerts import Alerts
 from detector.gossip.exchange import Exchange, PublishedExchange
+from detector.gossip.transfer import Transfer
 from notation import SettingError
 from testbed.engine.models import Model
 from testbed.plan.site import Site
+from topology.paths import SKIPPED
+from traffic.flows import MTU
+
+_QUEUED_S = 0.005  # of pieces that a transfer may keep waiting on its slowest link
+_IN_FLIGHT = 4, 64  # pieces: the least and the most
+_ANSWER_S = 0.02  # that a busy peer may take
 
 
 def message_width(models: Sequence[Model]) -> int:
@@ -27,6 +34,18 @@ def make_exchange(site: Site, agent: int, width: int) -> Exchange:
         return Exchange(*common)
     nodes = site.agents[members]
     return PublishedExchange(*common, hop=float(np.max(site.plan.trip(nodes, nodes))))
+
+
+def make_transfer(site: Site, agent: int, detector: str) -> Transfer:
+    """It awaits enough pieces to keep its slowest link busy for its longest round trip, and little more."""
+    plan, placed = site.plan, site.placed(detector)
+    members = [member for member in site.peer_groups[site.peer_group[agent]] if placed[member]]
+    senders = site.agents[members]
+    receivers = np.full_like(senders, site.agents[agent])
+    directions, round_trip = plan.path(senders, receivers), 2 * float(plan.trip(senders, receivers).max())
+    piece_s = 8 * MTU / float(plan.links["rate"][directions[directions != SKIPPED] // 2].min())
+    in_flight = int(np.clip((2 * round_trip + _QUEUED_S) / piece_s, *_IN_FLIGHT))
+    return Transfer(agent, members, in_flight, 2 * (round_trip + in_flight * piece_s) + _ANSWER_S)
 
 
 def make_alerts(site: Site, agent: int) -> Alerts:

@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -35,6 +36,8 @@ class Model:
     width: int
     calibration: Calibration
     files: dict[str, bytes] = field(default_factory=dict)  # of its folder in a run's results, by name
+    needs: tuple[str, ...] = ()
+    shares_bytes: bool = False
 
     @property
     def threshold(self) -> float:
@@ -47,6 +50,10 @@ class Model:
 
     def deploy(self, deployment: Deployment) -> Detector:
         return self.load().deployed(replace(deployment, threshold=self.threshold))
+
+
+def needs_of(models: Iterable[Model]) -> set[str]:
+    return {need for model in models for need in model.needs}
 
 
 def use_one_thread() -> None:

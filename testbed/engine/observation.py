@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from testbed.engine.step import WindowMeter
+from detector.interface import Traffic
+from testbed.engine.window_meter import WindowMeter
 from testbed.plan.seeds import RandomStreams
 from testbed.plan.site import Site
 from testbed.plan.workload import Workload
@@ -20,6 +21,7 @@ class Seen:
     """One window at every agent."""
 
     windows: np.ndarray  # (agents, features)
+    traffic: list[Traffic]  # by agent, if the meter was asked for any
     packets: np.ndarray  # PACKET
     transit: Transit
     counts: "PacketCounts"  # of the whole run so far
@@ -38,32 +40,45 @@ class PacketCounts:
         return {"lost": {"benign": benign, "attack": attack}, "withheld": self.withheld}
 
 
-def observe(site: Site, workload: Workload, randomness: RandomStreams, tail: bool = False) -> Iterator[Seen]:
+def observe(
+    site: Site, workload: Workload, randomness: RandomStreams, tail: bool = False, meter: WindowMeter | None = None
+) -> Iterator[Seen]:
     """Send the workload across the links. With `tail`, a last item holds what comes after the last window."""
-    schedule, meter, counts = workload.schedule(), WindowMeter(site.agent_of), PacketCounts()
+    schedule, meter, counts = workload.schedule(), meter or WindowMeter(site.agent_of), PacketCounts()
     flows, unopened = workload.flows, np.zeros(len(workload.flows), bool)  # by flow: its first packet was lost
     transit = Transit(site.plan, site.timeline, site.agents.tolist(), randomness("links"))
     under_way, count = np.zeros(0, PLANNED), site.windows_in(workload.duration)
-    stopped = ~site.running() if len(site.timeline) > 1 else np.zeros((0, 0), bool)
+    restarted = restarts(site)
     for window in range(count + tail):
-        if 0 < window < stopped.shape[1] and (fresh := stopped[:, window - 1] & ~stopped[:, window]).any():
-            meter.forget(site.agents[fresh])
+        if window in restarted:
+            meter.forget(restarted[window])
         start, end = window * site.window, (window + 1) * site.window if window < count else math.inf
         sent = schedule.until(min(end, workload.duration))
         planned = np.concatenate([under_way.view(np.uint8), sent.view(np.uint8)]).view(PLANNED)
         sightings, flying = transit.advance(workload.journeys(sent, site.plan), end)
         packets, under_way = workload.seen(planned, sightings, site.plan), planned.take(flying)
+        rows_seen = sightings["row"]
         if transit.dropped:
             rows, causes = transit.losses()
             lost = planned.take(rows)
             np.add.at(counts.lost, ((flows["attack"][lost["flow"]] > BENIGN).astype(int), causes), 1)
             unopened[lost["flow"][~lost["back"] & (lost["time"] < flows["start"][lost["flow"]] + 1e-7)]] = True
             # A host's meter leaves out its own reply to such a packet; the client must not get that reply either.
-            packets = packets[~(packets["reply"] & unopened[planned["flow"][sightings["row"]]] & ~packets["outgoing"])]
+            kept = ~(packets["reply"] & unopened[planned["flow"][rows_seen]] & ~packets["outgoing"])
+            packets, rows_seen = packets[kept], rows_seen[kept]
         counts.sent, counts.seen, counts.withheld = (
             counts.sent + len(sent),
             counts.seen + len(packets),
             schedule.withheld,
         )
-        meter.feed(packets)
-        yield Seen(meter.features(start, end), packets, transit, counts)
+        meter.feed(packets, np.sign(flows["attack"][planned["flow"][rows_seen]]) if meter.labelled else 0)
+        yield Seen(*meter.read(start, end), packets, transit, counts)
+
+
+def restarts(site: Site) -> dict[int, np.ndarray]:
+    """By window: the nodes whose detector starts afresh in it."""
+    if len(site.timeline) == 1:
+        return {}
+    running = site.running()
+    fresh = running[:, 1:] & ~running[:, :-1]
+    return {before + 1: site.agents[fresh[:, before]] for before in np.flatnonzero(fresh.any(axis=0)).tolist()}

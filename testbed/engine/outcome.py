@@ -26,6 +26,23 @@ DATAGRAM = np.dtype(
     ]
 )
 
+# One detector's gossip at one host in one window: when it decided, how many seconds it had waited for its peers'
+# messages, and how many it got. The times are NaN where it did not decide.
+DELIVERY = np.dtype([("decided", "f8"), ("waited", "f4"), ("heard", "u2")])
+EXPLANATION = np.dtype([("detector", "i4"), ("agent", "i4"), ("window", "i4"), ("text", "U200")])
+
+
+@dataclass
+class GossipCost:
+    """What one detector's messages took."""
+
+    deliveries: np.ndarray  # (agents, windows) of DELIVERY
+    sent: int = 0  # IP bytes
+
+    @staticmethod
+    def empty(shape: tuple[int, ...]) -> "GossipCost":
+        return GossipCost(np.full(shape, np.array((np.nan, np.nan, 0), DELIVERY)))
+
 
 @dataclass
 class Outcome:
@@ -42,6 +59,9 @@ class Outcome:
     health: dict[str, Any] = field(default_factory=dict)
     captured: np.ndarray | None = None  # PACKET, as the agents saw them
     queued: np.ndarray | None = None  # on netem, by link direction: the traffic's longest queue in simulation, seconds
+    waited: np.ndarray | None = None  # (agents, windows) seconds for the floats, if not `decided` less `alone`
+    transfers: dict[str, GossipCost] = field(default_factory=dict)  # by detector that shares bytes
+    explanations: np.ndarray = field(default_factory=lambda: np.zeros(0, EXPLANATION))  # of alerts that begin
 
 
 def to_mask(bits: int) -> bytes:

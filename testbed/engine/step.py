@@ -6,33 +6,21 @@ windows at once. The engines differ only in where packets come from, and in how 
 Shapes: H hosts at hand, G hosts in their peer group, N of those that run a detector, W windows, F features.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from detector.features import summarise
-from detector.interface import Detector, Peers
+from detector.interface import Detector, Peers, Traffic
 from testbed.engine.models import Model
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.site import Site
-from traffic.meter import Meter
 
-# Takes each detector's (H, W, floats) messages. Gives each one's (N, W, floats), and (H, W, G): who heard whom.
-Gossip = Callable[[list[np.ndarray]], tuple[list[np.ndarray], np.ndarray]]
-
-
-class WindowMeter(Meter):
-    """Turns the packets of some monitored nodes into their features. `rows[node]` is a node's row, or -1."""
-
-    def __init__(self, rows: np.ndarray) -> None:
-        super().__init__()
-        self._rows, self._hosts = rows, int(rows.max()) + 1
-
-    def features(self, start: float, end: float) -> np.ndarray:
-        """(H, F) of the window that ends now."""
-        return summarise(self.close(end), self._rows, self._hosts, start, end)
+# Takes each detector's (H, W, D) messages. Whenever some detectors have got all that they will, it yields for each
+# one's number the (N, W, D) messages of all, and (H, W, G): who heard whom.
+Delivered = dict[int, tuple[np.ndarray, np.ndarray]]
+Gossip = Callable[[list[np.ndarray]], Iterable[Delivered]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +30,7 @@ class Decision:
     scores: np.ndarray  # (H, W); NaN where a host is stopped, lying or absent
     raised: np.ndarray  # (H, W): an alert begins
     time: float  # by the engine's clock
+    explanations: dict[int, str]  # by row, for the alerts that begin in the last window
 
 
 class HostDetector:
@@ -60,7 +49,8 @@ class HostDetector:
         """The marked hosts forget all."""
         self._state[hosts] = self.detector.start(np.array(self._own_names)[hosts].tolist())
 
-    def share(self, windows: np.ndarray) -> np.ndarray:
+    def share(self, first: int, windows: np.ndarray, traffic: Sequence[Traffic]) -> np.ndarray:
+        self.detector.see(first, traffic, self._state)
         return self.detector.share(windows, self._state)
 
     def decide(
@@ -73,6 +63,15 @@ class HostDetector:
         alerts = np.concatenate([self._alerting, scores > self._threshold], axis=1)
         self._alerting = alerts[:, -1:]
         return scores, alerts[:, 1:] & ~alerts[:, :-1]
+
+    def explain(self, raised: np.ndarray) -> dict[int, str]:
+        """By row, for the marked hosts: one line, with nothing in it that a terminal would obey."""
+        if not raised.any():
+            return {}
+        lines = (
+            "".join(c if c.isprintable() else " " for c in line) for line in self.detector.explain(self._state[raised])
+        )
+        return dict(zip(np.flatnonzero(raised).tolist(), map(str.strip, lines), strict=False))
 
     def advise(self, verdicts: np.ndarray) -> None:
         self.detector.advise(verdicts, self._state)
@@ -87,16 +86,21 @@ def step(
     detectors: Sequence[HostDetector],
     index: tuple[np.ndarray, slice],
     features: np.ndarray,
+    traffic: Sequence[Traffic],
     gossip: Gossip,
     poisoning: Poisoning | None = None,
     clock: Callable[[], float] = lambda: 0.0,
-) -> list[Decision]:
-    """`index` picks the agents and windows at hand. `features` are (H, W, F): NaN where a detector is stopped."""
+) -> Iterator[dict[int, Decision]]:
+    """Yields decisions by the detectors' numbers, as their gossip ends.
+
+    `index` picks the agents and windows at hand. `features` are (H, W, F): NaN where a detector is stopped.
+    """
     counted = site.counted[index] & ~np.isnan(features[..., 0])
     seen = np.nan_to_num(poisoning.told(features, index) if poisoning else features)
-    messages, heard = gossip([detector.share(seen) for detector in detectors])
-    decisions = {}
-    # Those that share nothing go first, so that their time holds no other detector's work on gossip.
-    for number in sorted(range(len(detectors)), key=lambda number: detectors[number].detector.width > 0):
-        decisions[number] = Decision(*detectors[number].decide(seen, messages[number], heard, counted), clock())
-    return [decisions[number] for number in range(len(detectors))]
+    for delivered in gossip([detector.share(index[1].start, seen, traffic) for detector in detectors]):
+        decisions = {}
+        # Those that share nothing go first, so that their time holds no other detector's work on gossip.
+        for number in sorted(delivered, key=lambda number: detectors[number].detector.width > 0):
+            scores, raised = detectors[number].decide(seen, *delivered[number], counted)
+            decisions[number] = Decision(scores, raised, clock(), detectors[number].explain(raised[:, -1]))
+        yield decisions

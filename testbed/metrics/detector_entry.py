@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from testbed.engine.models import Model
+from testbed.engine.outcome import GossipCost
 from testbed.metrics.classification import roc_auc
 from testbed.metrics.detection import Scored, Scorer
 from testbed.plan.site import Site
@@ -24,15 +25,22 @@ def measure_all(
     decided: np.ndarray,
     alone: np.ndarray,
     truth: Truth,
+    transfers: dict[str, GossipCost],
+    gossip: dict[str, dict[str, Any]],
 ) -> dict[str, Any]:
-    """A detector that shares nothing is timed by `alone`, which leaves out the wait for gossip."""
+    """A detector that shares nothing is timed by `alone`, which leaves out the wait for gossip, and one that
+    shares bytes by its own transfers. `gossip` has the figures of those whose messages were carried."""
     results, counted, scorer = {}, site.counted[:, : decided.shape[1]], Scorer.of(site.scenario, truth)
     for model in models:
         own, placed, calibration = scores[model.name], site.placed(model.name), model.calibration
-        scored = Scored(model.name, model.threshold, own, decided if model.width else alone, placed)
+        times = decided if model.width else alone
+        if model.shares_bytes:
+            times = transfers[model.name].deliveries["decided"]
+        scored = Scored(model.name, model.threshold, own, times, placed)
         results[model.name] = (
             scorer.measure(scored, site.names, counted)
             | {"calibration": str(calibration), "calibrated_by": calibration.method, "floats_shared": model.width}
+            | {"gossip": gossip.get(model.name)}
             | _of_peers(opinions.get(model.name, {}))
             | _of_newcomers(site, own, scorer.truth, placed[:, None] & counted)
         )

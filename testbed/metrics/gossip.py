@@ -6,13 +6,16 @@ nor a timer on that chain was spent waiting for a CPU.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from detector.gossip.routes import ALERT, CROSS, NEWS, SHARE
+from detector.gossip import wire
+from detector.gossip.routes import ALERT, CROSS, NEWS, SHARE, WANT
 from notation import ETHERNET
-from testbed.engine.outcome import Outcome, from_masks
+from testbed.engine.models import Model
+from testbed.engine.outcome import GossipCost, Outcome, from_masks
 from testbed.plan.site import Site
 from topology.paths import SKIPPED
 
@@ -77,6 +80,47 @@ def measure_gossip(site: Site, outcome: Outcome, got: dict[str, np.ndarray]) -> 
         "datagrams": len(log),
         "datagrams_lost": int(np.isnan(log["read"]).sum()),
         "alerts": _alerts(site, outcome),
+    }
+
+
+def gossip_by_detector(site: Site, models: Sequence[Model], outcome: Outcome) -> dict[str, dict[str, Any]]:
+    """One that shares floats is charged for its own, and for the headers of the datagrams that carry them."""
+    log, width = outcome.datagrams, sum(model.width for model in models)
+    sizes, header = log["size"][np.isin(log["kind"], (SHARE, WANT))], wire.size(WANT, 0, 0)
+    headers = header * len(sizes)
+    floats, figures = int(sizes.sum(dtype=np.int64)) - headers, {}
+    for model in models:
+        if model.shares_bytes:
+            figures[model.name] = measure_cost(site, outcome.transfers[model.name])
+        elif model.width:
+            cost = _float_deliveries(site, outcome, site.placed(model.name))
+            cost.sent = headers + floats * model.width // width
+            figures[model.name] = measure_cost(site, cost, senders=int(np.isfinite(outcome.decided).sum()))
+        else:
+            figures[model.name] = {"bytes_per_agent_s": 0.0, "wait_ms": 0.0, "coverage": None}
+    return figures
+
+
+def _float_deliveries(site: Site, outcome: Outcome, placed: np.ndarray) -> GossipCost:
+    cost = GossipCost.empty(outcome.decided.shape)
+    waited = outcome.decided - outcome.alone if outcome.waited is None else outcome.waited
+    for members in site.peer_groups:
+        for agent in members.start + np.flatnonzero(placed[members]):
+            own, heard = cost.deliveries[agent], from_masks(outcome.heard[agent], len(members)) & placed[members]
+            own["decided"], own["waited"] = outcome.decided[agent], waited[agent]
+            own["heard"] = np.maximum(heard.sum(axis=1) - 1, 0)
+    return cost
+
+
+def measure_cost(site: Site, cost: GossipCost, senders: int | None = None) -> dict[str, Any]:
+    """`senders` counts the host-windows that sent its bytes, if those are more than the detector's own."""
+    running = np.isfinite(cost.deliveries["decided"])
+    together = np.add.reduceat(running.astype(np.int64), [members.start for members in site.peer_groups])
+    due, seconds = int((together * (together - 1)).sum()), (senders or int(running.sum())) * site.window
+    return {
+        "bytes_per_agent_s": cost.sent / seconds if seconds else None,
+        "wait_ms": 1e3 * float(cost.deliveries["waited"][running].mean(dtype=np.float64)) if running.any() else None,
+        "coverage": min(int(cost.deliveries["heard"][running].sum()) / due, 1.0) if due else None,
     }
 
 

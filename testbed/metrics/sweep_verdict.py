@@ -76,6 +76,10 @@ def _pooled(runs: Sequence[Run], name: str) -> dict[str, Any]:
     incidents, hours = (sum(result[key] or 0 for result in results) for key in ("false_alerts", "attack_free_hours"))
     distinct = 1 if scenario.replays else len({run["settings"].seed for run in runs})  # stretches of benign traffic
     entry |= false_alert_figures(incidents, hours, scenario.detectors.false_alerts, len(runs) / distinct)
+    costs = [cost for result in results if (cost := result.get("gossip"))]
+    for key in ("bytes_per_agent_s", "wait_ms", "coverage"):
+        values = [cost[key] for cost in costs if cost[key] is not None]
+        entry.setdefault("gossip", {})[key] = statistics.fmean(values) if values else None
     if joins := [new for result in results if (new := result.get("newcomers")) and None not in new.values()]:
         areas = {key: statistics.fmean(new[key] for new in joins) for key in ("roc_auc", "peers_roc_auc")}
         entry["newcomers"] = {"joins": sum(new["joins"] for new in joins), **areas}

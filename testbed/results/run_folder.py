@@ -84,6 +84,7 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
     score_table(site, models, outcome.scores).write_parquet(folder / "scores.parquet")
     _table(workload.flows).with_columns(public=workload.public).write_parquet(folder / "flows.parquet")
     _table(outcome.datagrams).write_parquet(folder / "gossip.parquet")
+    save_explanations(folder, site, models, outcome.explanations)
     if workload.script is not None:
         _table(workload.script).write_parquet(folder / "script.parquet")
     if len(workload.outages.rows):
@@ -115,6 +116,13 @@ def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarra
             table.select(pl.lit(model.name).alias("detector"), pl.all()).filter(site.placed(model.name).repeat(windows))
         )
     return pl.concat(tables)
+
+
+def save_explanations(folder: Path, site: Site, models: Sequence[Model], explanations: np.ndarray) -> None:
+    rows = [(models[n].name, site.names[agent], window, text) for n, agent, window, text in explanations.tolist()]
+    if rows:
+        table = pl.DataFrame(rows, ["detector", "host", "window", "text"], orient="row")
+        table.sort("window", "detector", "host").write_parquet(folder / "explanations.parquet")
 
 
 def _host_windows(site: Site, windows: int) -> dict[str, Any]:
@@ -163,16 +171,17 @@ class RunFolder:
                 written = written.changed(key, value, Place("format 1", self.folder))
         return written
 
-    def table(self, name: str) -> pl.DataFrame:
-        """nodes, windows, scores, flows, gossip or, after an emulated run, packets."""
+    def table(self, name: str, *conditions: pl.Expr) -> pl.DataFrame:
+        """nodes, windows, scores, flows, gossip, explanations or, after an emulated run, packets."""
         path = self.folder / name if name == "packets" else self.folder / f"{name}.parquet"
         try:
-            return pl.read_parquet(sorted(path.iterdir()) if path.is_dir() else path, glob=False)
+            files = sorted(path.iterdir()) if path.is_dir() else path
+            return pl.scan_parquet(files, glob=False).filter(True, *conditions).collect()
         except (OSError, pl.exceptions.PolarsError) as error:
             raise InputError(f"{path}: missing or damaged ({error}); restore it, or repeat the run") from None
 
-    def rows(self, name: str, dtype: np.dtype) -> np.ndarray:
-        table = self.table(name)
+    def rows(self, name: str, dtype: np.dtype, *conditions: pl.Expr) -> np.ndarray:
+        table = self.table(name, *conditions)
         rows = np.zeros(len(table), dtype)
         for column in dtype.names or ():
             rows[column] = table[column].to_numpy()

@@ -34,6 +34,7 @@ class View:
         self._stage, self._fraction, self._since = "", 1.0, time.monotonic()
         self._run: RunOutline | None = None
         self._now, self._packets = 0.0, 0
+        self._explanations: dict[tuple[int, int, int], str] = {}
 
     def progress(self, stage: str, fraction: float) -> None:
         if stage != self._stage:
@@ -44,16 +45,24 @@ class View:
         self._run, self._names, self._thresholds = run, [*run.thresholds], np.array([*run.thresholds.values()])
         self._scores = np.full((len(run.hosts), len(self._names)), np.nan)
 
+    def explain(self, explanations: list[tuple[int, int, int, str]]) -> None:
+        """The detector, agent, window and text of alerts that a coming update brings."""
+        self._explanations |= {(detector, agent, window): text for detector, agent, window, text in explanations}
+
     def update(self, now: float, packets: int, decisions: np.ndarray) -> None:
         assert self._run
         self._now, self._packets = now, packets
         started: dict[tuple[int, int], list[str]] = {}
+        reasons: dict[tuple[int, int], str] = {}
         for row in decisions:
             for detector in np.flatnonzero(row["raised"]).tolist():
-                started.setdefault((row["window"], detector), []).append(self._run.hosts[row["agent"]])
+                started.setdefault((row["window"], detector), []).append(host := self._run.hosts[row["agent"]])
+                if text := self._explanations.pop((detector, row["agent"], row["window"]), ""):
+                    reasons.setdefault((row["window"], detector), f" ({host}: {text})")
             self._scores[row["agent"]] = row["scores"]
         for (window, detector), hosts in sorted(started.items()):
             where = ", ".join(sorted(hosts)[:6]) + (f" and {len(hosts) - 6} more" if len(hosts) > 6 else "")
+            where += reasons.get((window, detector), "")
             self._alert(f"{(window + 1) * self._run.window:6g} s  ALERT {self._names[detector]} on {where}")
         self.progress("Running", now / self._run.duration)
 

@@ -136,7 +136,7 @@ class _Remote(View):
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._lock = connection, threading.RLock()
-        for name in ("progress", "begin", "update", "say"):
+        for name in ("progress", "begin", "explain", "update", "say"):
             setattr(self, name, partial(self.send, name))
 
     def send(self, name: str, *arguments: Any) -> None:

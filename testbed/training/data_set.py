@@ -2,18 +2,20 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from detector.interface import Episode
+from detector.interface import Episode, Traffic
 from testbed.engine.observation import observe
+from testbed.engine.window_meter import WindowMeter
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import Site
 from testbed.plan.truth import Truth, find_truth, join
+from testbed.plan.workload import Workload
 from testbed.system import cache
 from testbed.system.progress import Progress
 from testbed.training.episodes import make_episode
@@ -30,6 +32,11 @@ class DataSet:
     site: Site
     purpose: Purpose
     progress: Progress
+    needs: tuple[str, ...] = ()  # of the detector that it is for
+
+    def needing(self, needs: tuple[str, ...]) -> "DataSet":
+        """For a detector with those needs. One that has any sees addresses, so the hosts that attack vary."""
+        return self if needs == self.needs else replace(self, needs=needs)
 
     @cached_property
     def key(self) -> str:
@@ -39,7 +46,8 @@ class DataSet:
         recorded = [hashlib.sha256(a[name].tobytes()).hexdigest() for a in arrays for name in a.dtype.names or ()]
         shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
         seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)
-        return cache.digest(cache.code(), shaping, recorded, site.names, site.window, self.purpose, seed, shape)
+        varied = self.purpose, seed, shape, bool(self.needs)
+        return cache.digest(cache.code(), shaping, recorded, site.names, site.window, *varied)
 
     @cached_property
     def data(self) -> list[tuple[np.ndarray, Truth]]:
@@ -54,7 +62,23 @@ class DataSet:
         peers = self.site.peer_group if as_run else self.site.training_group
         rows = slice(None) if placed.all() else placed
         names = np.array(self.site.names)[rows].tolist()
-        return [Episode(names, peers[rows], windows[rows], truth.label[rows]) for windows, truth in self.data]
+        return [
+            Episode(names, peers[rows], windows[rows], truth.label[rows], partial(self._traffic, number, placed))
+            for number, (windows, truth) in enumerate(self.data)
+        ]
+
+    def _traffic(self, number: int, placed: np.ndarray, labelled: bool = False) -> Iterator[list[Traffic]]:
+        """That episode's, simulated again window by window."""
+        site, agents = self.site, np.flatnonzero(placed).tolist()
+        count, windows = episode_shape(site, self.purpose)
+        for before, part in enumerate([number] if self.purpose == Purpose.TRAIN else range(count)):
+            meter = WindowMeter(site.agent_of, self.needs, labelled, before * windows * site.window)
+            for seen in observe(site, *self._planned(part), meter=meter):
+                yield [seen.traffic[agent] for agent in agents]
+
+    def _planned(self, number: int) -> tuple[Workload, RandomStreams]:
+        workload = make_episode(self.site, self.purpose, number, other_attackers=bool(self.needs))
+        return workload, RandomStreams(self.purpose, self.site.scenario.detectors.training.seed, number)
 
     def spread(self, scores: Sequence[np.ndarray], placed: np.ndarray) -> list[np.ndarray]:
         """Those agents' scores among all the site's."""
@@ -67,8 +91,7 @@ class DataSet:
         stage = f"Simulating {'training' if self.purpose == Purpose.TRAIN else 'calibration'} traffic"
 
         def episode(number: int) -> tuple[np.ndarray, Truth]:
-            workload = make_episode(site, self.purpose, number)
-            randomness = RandomStreams(self.purpose, site.scenario.detectors.training.seed, number)
+            workload, randomness = self._planned(number)
             return np.stack([seen.windows for seen in observe(site, workload, randomness)], axis=1), find_truth(
                 site, workload
             )

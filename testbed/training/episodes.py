@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from notation import SettingError
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import ResolvedStream, Site
 from testbed.plan.workload import Burst, Workload, build
@@ -22,7 +23,8 @@ _USUAL_RATE, _HIGH_RATE, _HIGH_RATE_SHARE = (0.5, 2.5), (2.5, 12), 0.08  # these
 _ONE_TARGET_SHARE, _SOME_TARGETS_SHARE, _OTHER_SHAPE_SHARE = 0.33, 0.08, 0.15
 
 
-def make_episode(site: Site, purpose: Purpose, number: int) -> Workload:
+def make_episode(site: Site, purpose: Purpose, number: int, other_attackers: bool = False) -> Workload:
+    """`other_attackers` is for detectors that see addresses."""
     randomness = RandomStreams(purpose, site.scenario.detectors.training.seed, number)
     rng, (count, windows) = randomness("variation"), episode_shape(site, purpose)
     duration = windows * site.window
@@ -35,7 +37,27 @@ def make_episode(site: Site, purpose: Purpose, number: int) -> Workload:
         bursts += _attacks(
             site, max(first_attacked - number * windows, 0) * site.window, duration, _VALIDATION_REST, rng
         )
+    if other_attackers:
+        rng = randomness("attackers")
+        bursts = [replace(b, stream=_from_others(site, b.stream, rng)) if b.attack else b for b in bursts]
     return build(site, bursts, duration, randomness)
+
+
+def _from_others(site: Site, stream: ResolvedStream, rng: np.random.Generator) -> ResolvedStream:
+    """The attack from as many hosts, drawn from those that send benign traffic, so that no address marks an attacker.
+    The scenario's own attackers make up the number if those are too few."""
+    senders = {host for other in site.benign for host in other.clients} - {*site.plan.servers(stream.targets)}
+    able = [host for host in sorted(senders) if _reaches(site, host, stream.targets)]
+    drawn = [*rng.permutation(able).tolist(), *rng.permutation([c for c in stream.clients if c not in able]).tolist()]
+    return replace(stream, clients=drawn[: len(stream.clients)])
+
+
+def _reaches(site: Site, host: int, targets: list[int]) -> bool:
+    try:
+        site.plan.check_reach([host], targets, "")
+    except SettingError:
+        return False
+    return True
 
 
 def _spans(

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from detector.settings import Choice, is_federated
+from notation import SettingError
 from testbed.engine.models import Model
 from testbed.plan.poisoning import Poisoning, make_poisoning
 from testbed.plan.seeds import Purpose
@@ -24,6 +25,7 @@ from testbed.training.trainer import Trainer
 
 def prepare(site: Site, progress: Progress, federations: Federations | None = None) -> tuple[list[Model], list[str]]:
     """The models of the scenario's detectors, and notes on federations and on what cannot learn from this data."""
+    lies = [number for number, fault in enumerate(site.scenario.faults) if fault.poison]
     site, federations = site.foreseen, federations or Federations()
     data_sets, models, notes = _data_sets(site, progress), [], site.scenario.detectors.caveats()
     train = data_sets[0]
@@ -52,6 +54,9 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
     if len(models) < len(site.scenario.detectors.run) and all(m.calibration.method == "fixed" for m in models):
         models += [Trainer(Choice(use=use), *data_sets).model() for use in ("cusum", "autoencoder")]
         notes.append("cusum and autoencoder, which need no labels, run instead.")
+    if lies and (unaffected := [model for model in models if model.needs]):
+        problem = f"a liar falsifies features only, and {unaffected[0].name} reads {unaffected[0].needs[0]}"
+        raise SettingError(f"faults.{lies[0]}.poison", f"{problem}; remove the fault, or lie in its own `share`")
     return models, notes + federations.notes()
 
 

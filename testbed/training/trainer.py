@@ -95,13 +95,14 @@ class Trainer:
         settings, placed = train.site.scenario.detectors, train.site.placed(choice.label)
         detector = plugin or self._built_in()
         use_one_thread()
+        train = train.needing(detector.needs)
 
         def evaluate(scores: Sequence[np.ndarray], share: float) -> tuple[float, float]:
             return cost(train.spread(scores, placed), train.truths, share * settings.false_alerts)
 
         training = TrainingData(
             lambda: train.episodes(placed),
-            lambda: self.validation.episodes(placed),
+            lambda: self.validation.needing(detector.needs).episodes(placed),
             evaluate,
             settings.window,
             settings.training.seed,
@@ -126,6 +127,7 @@ class Trainer:
         data_set, site, name = self.calibration, self.calibration.site, self.choice.label
         detector, placed = Model(name, stored, key, 0, Calibration(0.0, "fixed")).load(), site.placed(name)
         arrays, width = detector.save(), detector.deployed(site.deployment).width
+        data_set = data_set.needing(detector.needs)
 
         def in_graph(inner: Detector) -> Detector:
             if not inner.width or site.scenario.gossip.graph != "learned":
@@ -145,7 +147,8 @@ class Trainer:
             data_set.progress(f"Calibrating {name}", 0)
             scores = data_set.spread([score_episode(in_graph(detector), episode)], placed)
             calibration = calibrate(scores, [truth], self.train.site.scenario.detectors.false_alerts)
-        return Model(name, stored, key, width, calibration, model_files(site, name, made, key, calibration, arrays))
+        files = model_files(site, name, made, key, calibration, arrays)
+        return Model(name, stored, key, width, calibration, files, detector.needs, detector.shares_bytes)
 
 
 def _try_out(detector: Detector, site: Site, name: str) -> None:

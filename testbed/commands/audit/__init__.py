@@ -20,6 +20,7 @@ CHECKS = {
     "twin": controls.twin,
     "shuffled peers": controls.shuffled_peers,
     "giveaways": leaks.giveaways,
+    "addresses": leaks.addresses,
     "truncation": leaks.truncation,
     "seeds": leaks.seeds,
 }

@@ -1,7 +1,6 @@
 """Controls: traffic and messages on which a sound detector must show no skill."""
 
 import math
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy.special import bdtrc
 from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
-from detector.interface import Detector, Peers, score_episode
+from detector.interface import Detector, Episode, Peers, score_episode
 from testbed.commands.audit.subject import Audit, Finding, MessageLog
 from testbed.metrics import detection
 from testbed.plan.seeds import Purpose, RandomStreams
@@ -99,25 +98,24 @@ def shuffled_peers(audit: Audit) -> list[Finding]:
     A little may stay: a detector that is used to peers can use its own packets better beside false ones
     than beside none.
     """
-    talkers = [model for model in audit.models if model.width]
+    talkers = [model for model in audit.models if model.width or model.shares_bytes]
     if not talkers:
         return [(True, "no detector uses its peers")]
     observed = audit.attacked
     # The first attacked subnet stands for all, since this control scores host by host.
     rows = np.array(audit.site.peer_groups[audit.site.peer_group[observed.truth.attacks[0].agents[0]]])[:32]
-    label = observed.truth.label[rows]
+    episode = audit.episode(observed, rows)
 
-    def auc(detectors: Iterable[Detector], groups: Sequence[np.ndarray]) -> float:
-        episodes = [audit.episode(observed, group) for group in groups]
-        return roc_auc_score(label.ravel() > 0, np.concatenate([*map(score_episode, detectors, episodes)]).ravel())
+    def auc(detector: Detector, grouped: Episode) -> float:
+        return roc_auc_score(grouped.label.ravel() > 0, score_episode(detector, grouped).ravel())
 
     here = [model for model in audit.models if audit.site.placed(model.name)[rows].all()]
-    alone = max((auc((model.load() for _ in rows), list(rows[:, None])) for model in here), default=0.5)
+    alone = max((auc(model.load(), replace(episode, peer_group=rows)) for model in here), default=0.5)
     findings = []
     for model in [model for model in talkers if model in here]:
         logged = MessageLog(model.load())
-        together = auc([logged], [rows])
-        shuffled = auc([_Shuffled(model.load(), logged.messages())], [rows])
+        together = auc(logged, episode)
+        shuffled = auc(_Shuffled(model.load(), logged.messages()), episode)
         findings.append(
             (
                 shuffled - alone <= max(0.02, (together - alone) / 4),

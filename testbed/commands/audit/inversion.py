@@ -71,7 +71,7 @@ def _fit(seen: np.ndarray, known: np.ndarray, heard: np.ndarray, hidden: np.ndar
 
 def findings(reveals: dict[str, Revealed]) -> list[Finding]:
     """A leak is reported, not judged. What fails is a control that does not invert, since that voids the rest."""
-    return [_finding(name, revealed) for name, revealed in reveals.items()] or [(True, "no detector shares anything")]
+    return [_finding(name, revealed) for name, revealed in reveals.items()] or [(True, "no detector shares floats")]
 
 
 def _finding(name: str, revealed: Revealed) -> Finding:

@@ -16,6 +16,7 @@ from testbed.training.episodes import make_episode
 from testbed.training.sizing import training_attacks, training_site
 
 GIVEAWAY_AUC, CLOCK_AUC = 0.8, 0.62
+_UNUSED = 0xF0000000  # addresses from here on are reserved, and no host has one
 _VARIATIONS = 4  # training episodes whose flows are checked
 
 
@@ -72,6 +73,33 @@ def _predicts(name: str, values: np.ndarray, attack: np.ndarray, limit: float) -
     tree = DecisionTreeClassifier(max_leaf_nodes=32, random_state=0).fit(column[:half], attack[:half])
     auc = roc_auc_score(attack[half:], tree.predict_proba(column[half:])[:, -1])
     return auc < limit, f"{name}: ROC-AUC {auc:.2f}"
+
+
+def addresses(audit: Audit) -> list[Finding]:
+    """When attackers trade addresses with honest senders, and nothing else changes, a detector keeps its skill."""
+    models, observed = [model for model in audit.models if model.needs], audit.attacked
+    if not models:
+        return [(True, "no detector sees addresses")]
+    public, attack = observed.workload.public, observed.workload.flows["attack"] > 0
+    known, place = np.unique(public, return_inverse=True)
+    attackers = np.unique(place[attack])
+    honest = np.setdiff1d(place[~attack], attackers)[: len(attackers)]
+    if not len(honest) and np.isin(attackers, place[~attack]).all():
+        return [(True, "not tested, since attacks and benign traffic come from the same addresses")]
+    traded = known.copy()
+    traded[attackers] = _UNUSED + np.arange(len(attackers))  # for those that find nobody to trade with
+    traded[attackers[: len(honest)]], traded[honest] = known[honest], known[attackers[: len(honest)]]
+    moved, findings = audit.observe(replace(observed.workload, public=traded[place])), []
+    for model in models:
+        placed = audit.site.placed(model.name)
+        label = observed.truth.label[placed].ravel() > 0
+        if not label.any():
+            findings.append((True, f"{model.name}: not tested, since no attack reaches its hosts"))
+            continue
+        before, after = (roc_auc_score(label, audit.score(model, own)[placed].ravel()) for own in (observed, moved))
+        text = f"{model.name}: ROC-AUC {before:.3f}, and {after:.3f} with the attackers at other addresses"
+        findings.append((before - after <= max(0.02, (before - 0.5) / 4), text))
+    return findings
 
 
 def truncation(audit: Audit) -> list[Finding]:

@@ -1,14 +1,15 @@
 """What the checks of an audit work on: simulated stretches of a site, and its models' scores and messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from detector.interface import Detector, Episode, Peers, score_episode
-from testbed.engine.models import Model
+from detector.interface import Detector, Episode, Peers, Traffic, score_episode
+from testbed.engine.models import Model, needs_of
 from testbed.engine.observation import observe
+from testbed.engine.window_meter import WindowMeter
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import ResolvedStream, Site
 from testbed.plan.truth import Truth, find_truth
@@ -72,7 +73,15 @@ class Audit:
 
     def episode(self, observed: Observed, agents: np.ndarray) -> Episode:
         names = np.array(self.site.names)[agents].tolist()
-        return Episode(names, self.site.peer_group[agents], observed.windows[agents], observed.truth.label[agents])
+        windows, label = observed.windows[agents], observed.truth.label[agents]
+
+        def traffic() -> Iterator[list[Traffic]]:
+            site, rows = self.site, np.arange(len(self.site.agents))[agents].tolist()
+            meter = WindowMeter(site.agent_of, needs_of(self.models))
+            for seen in observe(site, observed.workload, RandomStreams(Purpose.RUN, site.scenario.seed), meter=meter):
+                yield [seen.traffic[row] for row in rows]
+
+        return Episode(names, self.site.peer_group[agents], windows, label, traffic)
 
     def calibrated(self) -> list[Model]:
         return [model for model in self.models if model.calibration.method != "fixed"]
@@ -82,7 +91,7 @@ class MessageLog(Detector):
     """A detector whose messages are recorded as it scores one peer group."""
 
     def __init__(self, detector: Detector) -> None:
-        self.detector, self.stepwise = detector, detector.stepwise
+        self.detector, self.stepwise, self.needs = detector, detector.stepwise, detector.needs
         self._blocks: list[np.ndarray] = []
 
     def messages(self) -> np.ndarray:
@@ -91,6 +100,9 @@ class MessageLog(Detector):
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         return self.detector.start(names)
+
+    def see(self, window: int, traffic: Sequence[Traffic], state: np.ndarray) -> None:
+        self.detector.see(window, traffic, state)
 
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
         self._blocks.append(self.detector.share(windows, state))

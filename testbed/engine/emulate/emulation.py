@@ -10,6 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from detector.gossip.wire import piece_count
+from detector.interface import MOST_BYTES
 from detector.window import FEATURES
 from notation import RunError
 from testbed.engine.emulate.follow import follow
@@ -19,7 +21,7 @@ from testbed.engine.emulate.validity import check_validity, clock_steps, decisio
 from testbed.engine.gossip_setup import message_width
 from testbed.engine.models import Model
 from testbed.engine.observation import PacketCounts, observe
-from testbed.engine.outcome import DATAGRAM, MASK_BYTES, Outcome
+from testbed.engine.outcome import DATAGRAM, MASK_BYTES, GossipCost, Outcome
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import Site
@@ -51,6 +53,9 @@ def emulate(
             stack.callback(os.close, log.descriptor)
             with open(log.descriptor, "wb", closefd=False) as file:
                 pickle.dump(secret, file)
+        # Pieces of bytes pass through the ring too, both ways, and so do the requests for them.
+        transfers = sum(model.shares_bytes for model in models) * max(map(len, site.peer_groups))
+        busiest += 3 * piece_count(MOST_BYTES) * transfers
         ring = int(np.clip(2 * busiest * max(1, 1 / site.window), *_RING_FRAMES))
         job = Job(replace(site, source=Source()), list(models), workload.port_maps, ring, logs, *secrets)
         view.progress("Starting the network", 0)
@@ -98,7 +103,7 @@ class _Display:
     def __init__(self, job: Job, view: View) -> None:
         self._job, self._view, self.interrupted = job, view, False
         self._clock: Clock | None = None
-        self._decisions = self._slices = self._sent = 0
+        self._decisions = self._slices = self._sent = self._explained = 0
 
     def look(self) -> None:
         logs, site = self._job.logs, self._job.site
@@ -112,6 +117,9 @@ class _Display:
             self._decisions += len(decisions)
             self._slices += len(slices)
             self._sent += int(slices["sent"].sum())
+            if len(explanations := logs.explanations.read(self._explained)):  # each is logged before its decision
+                self._explained += len(explanations)
+                self._view.explain(explanations.tolist())
             self._view.update(min(max(self._clock.now(), 0), site.duration), self._sent, decisions)
 
     def interrupt(self, child: subprocess.Popen) -> None:
@@ -142,6 +150,13 @@ def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool)
     datagrams = _join_datagrams(logs)
     features, times = grid(rows["features"].reshape(-1, len(FEATURES))), (grid(rows["decided"]), grid(rows["alone"]))
     outcome = Outcome("emulate", features, heard, *times, scores, datagrams, {}, captured=logs.packets.read())
+    outcome.waited, explanations = grid(rows["waited"]), logs.explanations.read()
+    outcome.explanations = explanations[explanations["window"] < count]
+    for number, model in enumerate(models):
+        if model.shares_bytes:
+            cost = outcome.transfers[model.name] = GossipCost.empty(shape)
+            cost.deliveries[index] = rows["transfers"][:, number]
+            cost.sent = sum(agent["transferred"].get(str(number), 0) for agent in logs.notes("agent"))
     for agent in logs.notes("agent"):
         for number, opinion in agent["opinions"].items():
             outcome.opinions.setdefault(models[int(number)].name, {}).update(opinion)

@@ -28,7 +28,8 @@ def check_validity(
     }  # fmt: skip
     deadline, count = site.scenario.gossip.deadline, outcome.decided.shape[1]
     due = site.running(deadline + LATE_S)[:, :count]
-    lateness = outcome.decided - (np.arange(count) + 1) * site.window - deadline
+    decided = np.fmax.reduce([outcome.decided, *(cost.deliveries["decided"] for cost in outcome.transfers.values())])
+    lateness = decided - (np.arange(count) + 1) * site.window - deadline
     missed = int((due & ~(lateness <= LATE_S)).sum())
     outcome.health |= logs.notes("links")[0] | {
         "latest_packet_ms": float(slices["latest"].max(initial=0) * 1e3),

@@ -1,15 +1,17 @@
 """A detector's decisions on all hosts, from windows and who heard whom: simulated ones, or those of a stored run."""
 
 import itertools
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from detector.interface import ROUND
+from detector.interface import ROUND, Traffic
 from testbed.engine.models import Model
-from testbed.engine.outcome import from_masks
-from testbed.engine.step import HostDetector, step
+from testbed.engine.outcome import EXPLANATION, from_masks
+from testbed.engine.simulate.transfers import SimulatedTransfers
+from testbed.engine.step import Delivered, HostDetector, step
 from testbed.plan.analyst import Analyst, judged
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.site import Site
@@ -36,8 +38,17 @@ class Decisions:
         self._analyst = Analyst(site, truth) if self._detector.teachable else None
         self._hosts: dict[range, HostDetector] = {}  # by peer group
         self.scores, self.raised = np.full(heard.shape, np.nan, np.float32), np.zeros(heard.shape, bool)
+        self.explanations: list[tuple[int, int, str]] = []  # agent, window, text
+        self.transfers = SimulatedTransfers(site, model.name) if model.shares_bytes else None
+        self.follows = bool(model.needs or model.shares_bytes)  # it takes each window through `follow`
 
-    def advance(self, first: int, last: int, progress: Progress) -> None:
+    def follow(self, window: int, traffic: Sequence[Traffic], congestion: np.ndarray) -> None:
+        """Decide the next window, while its traffic and the state of the links are at hand."""
+        if self.transfers:
+            self.transfers.links.meet(congestion)
+        self.advance(window, window + 1, lambda *_: None, traffic)
+
+    def advance(self, first: int, last: int, progress: Progress, traffic: Sequence[Traffic] = ()) -> None:
         """Decide those windows, which follow the ones decided so far."""
         site, name = self._site, self._model.name
         for members in site.peer_groups:
@@ -47,7 +58,9 @@ class Decisions:
             if not first:
                 self._hosts[members] = HostDetector(site, self._model, self._detector, agents)
             for start, end in itertools.pairwise(self._cuts(agents, first, last)):
-                self._decide(members, agents, start, end)
+                self._decide(
+                    members, agents, start, end, [traffic[agent] for agent in agents.tolist()] if traffic else ()
+                )
                 progress(f"Scoring with {name}", (members.start + len(members) * end / last) / len(site.agents))
 
     def opinions(self) -> dict[str, Any]:
@@ -64,19 +77,34 @@ class Decisions:
         every, restarts = ROUND if self._analyst else _BLOCK, self._restarts(agents, first, last).any(axis=0)
         return sorted({first, last, *range(first + -first % every, last, every), *(first + np.flatnonzero(restarts))})
 
-    def _decide(self, members: range, agents: np.ndarray, first: int, last: int) -> None:
+    def _decide(self, members: range, agents: np.ndarray, first: int, last: int, traffic: Sequence[Traffic]) -> None:
         hosts, batch = self._hosts[members], self._detector.batch(len(agents))
         if (fresh := self._restarts(agents, first, first + 1)[:, 0]).any():
             hosts.restart(fresh)
         for start in range(first, last, batch):
             index = np.s_[agents, start : min(start + batch, last)]
-            gossip = partial(_delivered, from_masks(self._heard[index], len(members)))
-            [decision] = step(self._site, [hosts], index, self._features[index], gossip, self._poisoning)
+            gossip = partial(self._gossip, members, index)
+            [[decision]] = map(
+                dict.values, step(self._site, [hosts], index, self._features[index], traffic, gossip, self._poisoning)
+            )
             self.scores[index], self.raised[index] = decision.scores, decision.raised
+            self.explanations += [(agents[row], index[1].stop - 1, text) for row, text in decision.explanations.items()]
         if self._analyst and (due := judged(self._site, last)):
             hosts.advise(self._analyst.verdicts(agents, due, self.scores[agents, due] > self._model.threshold))
 
+    def _gossip(self, members: range, index: tuple[np.ndarray, slice], shared: list[np.ndarray]) -> list[Delivered]:
+        """All the hosts that run the detector are at hand. For floats, who heard whom is known already."""
+        (agents, windows), [messages] = index, shared
+        if not self.transfers:
+            return [{0: (messages, from_masks(self._heard[index], len(members)))}]
+        running = ~np.isnan(self._features[agents, windows.start, 0])
+        sent = dict(zip(agents[running].tolist(), messages[running, 0, 0], strict=True))
+        heard = np.zeros((len(agents), 1, len(members)), bool)
+        for agent, senders in self.transfers.exchange(windows.start, sent).items():
+            heard[agents.searchsorted(agent), 0, np.array(senders) - members.start] = True
+        return [{0: (messages, heard)}]
 
-def _delivered(heard: np.ndarray, messages: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
-    """All the hosts that run the detector are at hand, and who heard whom is known already."""
-    return messages, heard
+
+def explanations_of(all_decisions: Iterable[Decisions]) -> np.ndarray:
+    rows = [(number, *row) for number, decisions in enumerate(all_decisions) for row in decisions.explanations]
+    return np.array(rows, EXPLANATION)

@@ -7,11 +7,12 @@ import numpy as np
 from detector.gossip.exchange import START_S
 from detector.window import FEATURES
 from testbed.engine.gossip_setup import message_width
-from testbed.engine.models import Model
+from testbed.engine.models import Model, needs_of
 from testbed.engine.observation import observe
 from testbed.engine.outcome import MASK_BYTES, Outcome
-from testbed.engine.simulate.decisions import Decisions
+from testbed.engine.simulate.decisions import Decisions, explanations_of
 from testbed.engine.simulate.gossip import SimulatedGossip
+from testbed.engine.window_meter import WindowMeter
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import Site
@@ -29,7 +30,7 @@ class Simulation:
         randomness, shape = RandomStreams(Purpose.RUN, site.scenario.seed), (len(site.agents), site.windows)
         self._site, self._running, self.window = site, site.running(), 0  # `window` is the next to simulate
         self._seen, self._gossip = (
-            observe(site, workload, randomness, tail=True),
+            observe(site, workload, randomness, tail=True, meter=WindowMeter(site.agent_of, needs_of(models))),
             SimulatedGossip(site, message_width(models), randomness),
         )
         self._features = np.full((*shape, len(FEATURES)), np.nan, np.float32)
@@ -45,15 +46,27 @@ class Simulation:
             congestion[window] = seen.transit.congestion().astype(np.float32)
             self._gossip.links.meet(congestion[window])
             self._gossip.exchange(window, self._running, self._heard, self._decided)
+            for decisions in self.decisions.values():
+                if decisions.follows:
+                    decisions.follow(window, seen.traffic, congestion[window])
             progress("Simulating the run", (window + 1) / self._site.windows)
         for decisions in self.decisions.values():
-            decisions.advance(first, last, progress)
+            if not decisions.follows:
+                decisions.advance(first, last, progress)
         raised = np.any([decisions.raised[:, first:last] for decisions in self.decisions.values()], axis=0)
         for window in (first + np.flatnonzero(raised.any(axis=0))).tolist():
             alerting = np.flatnonzero(raised[:, window - first])
             self._gossip.links.meet(congestion[window])
-            self._gossip.spread_alerts(window, self._running[:, window], alerting, self._decided[:, window])
+            self._gossip.spread_alerts(window, self._running[:, window], alerting, self._alerted(window))
         self.window = last
+
+    def _alerted(self, window: int) -> np.ndarray:
+        """By agent: when the first of its detectors raised an alert in that window."""
+        times = np.full(len(self._decided), np.inf)
+        for decisions in self.decisions.values():
+            decided = decisions.transfers.cost.deliveries["decided"] if decisions.transfers else self._decided
+            np.minimum(times, decided[:, window], out=times, where=decisions.raised[:, window])
+        return times
 
     def finish(self, progress: Progress) -> Outcome:
         """Simulate all that is left."""
@@ -68,4 +81,7 @@ class Simulation:
         scores = {name: decisions.scores for name, decisions in self.decisions.items()}
         opinions = {name: decisions.opinions() for name, decisions in self.decisions.items()}
         log = np.concatenate(self._gossip.log)
-        return Outcome("simulate", self._features, self._heard, self._decided, alone, scores, log, packets, opinions)
+        outcome = Outcome("simulate", self._features, self._heard, self._decided, alone, scores, log, packets, opinions)
+        outcome.transfers = {name: own.transfers.cost for name, own in self.decisions.items() if own.transfers}
+        outcome.explanations = explanations_of(self.decisions.values())
+        return outcome

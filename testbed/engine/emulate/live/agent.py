@@ -7,21 +7,24 @@ import os
 import pickle
 import select
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from detector.gossip import wire
-from detector.gossip.exchange import START_S
+from detector.gossip.exchange import START_S, Exchange
 from detector.gossip.routes import SHARE, WANT, Send, places
+from detector.gossip.transfer import Addressed, Transfer
 from detector.interface import Detector
 from notation import RunError
 from testbed.engine.emulate.live.job import Clock, Job
-from testbed.engine.gossip_setup import make_alerts, make_exchange, message_width
+from testbed.engine.gossip_setup import make_alerts, make_exchange, make_transfer, message_width
+from testbed.engine.models import needs_of
 from testbed.engine.outcome import to_mask
-from testbed.engine.step import HostDetector, WindowMeter, step
+from testbed.engine.step import Decision, Delivered, HostDetector, step
+from testbed.engine.window_meter import WindowMeter
 from testbed.plan.analyst import judged
 from topology.plan import LIVE_PORT, dotted
 from topology.probe import receive_stamped, stamped_socket
@@ -45,7 +48,10 @@ class Agent:
         self._addresses = site.plan.address[site.agents]
         node, self._endpoints = int(site.agents[agent]), set(self._addresses.tolist())
         self._capture = Capture("eth0", int(site.plan.address[node]), node, job.ring_frames)
-        self._meter = WindowMeter(np.zeros(node + 1, np.int64))
+        here = {number: model for number, model in enumerate(job.models) if site.placed(model.name)[agent]}
+        self._meter = WindowMeter(np.zeros(node + 1, np.int64), needs_of(here.values()))
+        self._transfers = {n: make_transfer(site, agent, model.name) for n, model in here.items() if model.shares_bytes}
+        self._transferred: Counter[int] = Counter()  # IP bytes sent, by detector
         self._unmetered, self._metered_until = np.zeros(0, PACKET), 0.0
         self._udp, self._wire = stamped_socket(LIVE_PORT), wire.Wire(key, agent, self._members, width)
         self._exchange, self._alerts = make_exchange(site, agent, width), make_alerts(site, agent)
@@ -79,59 +85,89 @@ class Agent:
             self._drain(math.inf)
             report = {"drops": self._capture.drops(), "rejected": self._wire.rejected, "memory_mib": _memory_mib()}
             opinions = {number: detector.opinions() for number, detector in self._detectors.items()}
-            self._job.logs.note("agent", report | {"opinions": opinions})
+            self._job.logs.note("agent", report | {"opinions": opinions, "transferred": self._transferred})
 
     def _decide(self, window: int) -> None:
         """Wait for the window's end, take the step on it, and log what came of it."""
-        site, detectors, stagger = (
-            self._site,
-            [*self._detectors.values()],
-            self._site.stagger[self._site.peer_group[self._me]],
-        )
+        site, numbers, detectors = self._site, [*self._detectors], [*self._detectors.values()]
+        stagger = site.stagger[site.peer_group[self._me]]
         self._window_end = end = (window + 1) * site.window
         self._serve(end + stagger + _SETTLE_S / self._clock.slowdown)
         self._prioritise(self._arithmetic)
         began = time.thread_time()
         self._drain(end)
-        features = self._meter.features(window * site.window, end)
+        features, traffic = self._meter.read(window * site.window, end)
         self._window_end += site.window
-        index, gossip = (
-            (np.array([self._me]), slice(window, window + 1)),
-            functools.partial(self._gossip, window, stagger),
-        )
-        decisions = step(site, detectors, index, features[None], gossip, self._poisoning, self._clock.now)
-
         row = np.zeros(1, self._job.logs.decisions.dtype)[0]
         row["agent"], row["window"], row["features"], row["scores"] = self._me, window, features[0], np.nan
-        row["decided"], row["heard"] = self._clock.now(), to_mask(self._exchange.held[window])
+        row["transfers"] = np.nan, np.nan, 0
+        index, alerted = (np.array([self._me]), slice(window, window + 1)), False
+        gossip = functools.partial(self._gossip, row, stagger)
+        for decisions in step(
+            site, detectors, index, features[None], traffic, gossip, self._poisoning, self._clock.now
+        ):
+            now = self._clock.now()
+            for place, decision in decisions.items():
+                self._record(row, numbers[place], decision)
+            if not any(numbers[place] in self._transfers for place in decisions):
+                row["decided"] = now
+            row["policy_s"] += time.thread_time() - self._cpu_after_gossip
+            if row["raised"].any() and not alerted:
+                alerted = True
+                self._send(self._alerts.alert(window, now))
         row["features_s"], row["graph_s"] = self._cpu_before_gossip - began, sum(d.detector.graph_s for d in detectors)
-        row["policy_s"] = time.thread_time() - self._cpu_after_gossip - row["graph_s"]
-        row["alone"] = self._opened  # a detector that shares nothing is not charged for the wait for gossip
-        for number, detector, decision in zip(self._detectors, detectors, decisions, strict=True):
-            row["scores"][number], row["raised"][number] = decision.scores.item(), decision.raised.item()
-            if not detector.detector.width:
-                row["alone"] = max(row["alone"], decision.time - (self._closed - self._opened))
-        if row["raised"].any():
-            self._send(self._alerts.alert(window, float(row["decided"])))
+        row["policy_s"] -= row["graph_s"]
         self._prioritise(self._waiting)
         self._job.logs.decisions.append(row)
 
-    def _gossip(self, window: int, stagger: float, own: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
-        """One message carries what all the detectors share. Returns when every peer's is in, or at the deadline."""
+    def _record(self, row: np.void, number: int, decision: Decision) -> None:
+        row["scores"][number], row["raised"][number] = decision.scores.item(), decision.raised.item()
+        if number in self._transfers:
+            row["transfers"]["decided"][number] = decision.time
+        elif not self._job.models[number].width:  # it shares nothing, and is not charged for the wait for gossip
+            row["alone"] = max(row["alone"], decision.time - row["waited"])
+        for text in decision.explanations.values():
+            self._job.logs.explanations.append([(number, self._me, row["window"], text)])
+
+    def _gossip(self, row: np.void, stagger: float, own: list[np.ndarray]) -> Iterator[Delivered]:
+        """One message carries the floats of all the detectors, and each that shares bytes has a transfer of its own.
+        Each of these ends when every peer's message is in, or at the deadline. `row` is told how they went."""
+        window, shared = int(row["window"]), dict(zip(self._detectors, own, strict=True))
         messages, end = self._messages[window], (window + 1) * self._site.window
         self._messages.pop(window - 1, None)
-        for number, message in zip(self._detectors, own, strict=True):
-            messages[self._me - self._members.start, self._columns[number]] = message[0, 0]
+        for number in shared.keys() - self._transfers.keys():
+            messages[self._me - self._members.start, self._columns[number]] = shared[number][0, 0]
         self._cpu_before_gossip = time.thread_time()
         self._prioritise(_GOSSIP)
         self._serve(end + stagger + START_S)
         self._opened, deadline = self._clock.now(), end + self._site.scenario.gossip.deadline
         self._send(self._exchange.open(window, self._opened, deadline))
-        self._serve(deadline, lambda: self._exchange.complete)
-        self._prioritise(self._arithmetic)
-        self._closed, self._cpu_after_gossip, held = self._clock.now(), time.thread_time(), self._exchange.held[window]
+        for number, transfer in self._transfers.items():
+            self._send_parts(number, transfer.open(window, shared[number].item(), self._opened, deadline))
+        pending: list[Exchange | Transfer] = [self._exchange, *self._transfers.values()]
+        while pending:
+            self._serve(deadline, lambda: any(machine.complete for machine in pending))
+            pending.remove(ended := next((machine for machine in pending if machine.complete), pending[0]))
+            self._prioritise(self._arithmetic)
+            waited, self._cpu_after_gossip = self._clock.now() - self._opened, time.thread_time()
+            yield self._bytes(ended, row, waited) if isinstance(ended, Transfer) else self._floats(row, waited)
+
+    def _floats(self, row: np.void, waited: float) -> Delivered:
+        messages, held = self._messages[self._exchange.window], self._exchange.held[self._exchange.window]
+        row["alone"], row["waited"], row["heard"] = self._opened, waited, to_mask(held)
         heard = np.array([[[held >> place & 1 for place in range(len(self._members))]]], bool)
-        return [messages[d.places, None, self._columns[number]] for number, d in self._detectors.items()], heard
+        return {
+            place: (messages[detector.places, None, self._columns[number]], heard)
+            for place, (number, detector) in enumerate(self._detectors.items())
+            if number not in self._transfers
+        }
+
+    def _bytes(self, transfer: Transfer, row: np.void, waited: float) -> Delivered:
+        [number] = (number for number, own in self._transfers.items() if own is transfer)
+        row["transfers"][number] = np.nan, waited, len(transfer.messages) - 1
+        messages = np.array([transfer.messages.get(member, b"") for member in self._members], object)
+        heard = np.array([[[member in transfer.messages for member in self._members]]])
+        return {[*self._detectors].index(number): (messages[self._detectors[number].places, None, None], heard)}
 
     def _learn(self, window: int) -> None:
         if due := judged(self._site, window + 1):
@@ -155,10 +191,13 @@ class Agent:
                 self._send(self._exchange.wake(now), timer=waited)
             elif now >= self._alerts.due:
                 self._send(self._alerts.wake(now))
+            elif due := [number for number, transfer in self._transfers.items() if now >= transfer.due]:
+                self._send_parts(due[0], self._transfers[due[0]].wake(now))
             elif now >= self._next_drain:
                 self._drain(min(now - _SETTLE_S, self._window_end))
             else:
-                soonest = min(until, self._exchange.due, self._alerts.due, self._next_drain)
+                timers = (transfer.due for transfer in self._transfers.values())
+                soonest = min(until, self._exchange.due, self._alerts.due, self._next_drain, *timers)
                 if select.select([self._udp], [], [], (soonest - now) * self._clock.slowdown)[0]:
                     self._receive()
 
@@ -167,8 +206,11 @@ class Agent:
             data, _, arrived = receive_stamped(self._udp)
         except BlockingIOError:
             return False
-        now = self._clock.now()
-        if datagram := self._wire.unpack(data):
+        now, datagram = self._clock.now(), self._wire.unpack(data)
+        if isinstance(datagram, wire.PartDatagram):
+            if transfer := self._transfers.get(datagram.detector):
+                self._send_parts(datagram.detector, transfer.receive(datagram.sender, datagram.part, now))
+        elif datagram:
             serial, sender, kind, window, mask, values = datagram
             machine = self._exchange if kind in (SHARE, WANT) else self._alerts
             new, sends = machine.receive(sender, kind, window, mask, now)
@@ -184,9 +226,17 @@ class Agent:
         for receiver, kind, window, mask in sends:
             values = self._messages[window][[*places(mask)]].tobytes() if kind == SHARE else b""
             data, now = self._wire.pack(receiver, kind, window, mask, values), self._clock.now()
-            with contextlib.suppress(BlockingIOError):  # a full socket is loss, which the protocol repairs
-                self._udp.sendto(data, (_dotted(self._addresses[receiver]), LIVE_PORT))
+            self._transmit(receiver, data)
             self._sent.append((self._me, self._wire.serial, receiver, kind, window, len(data) + 28, now, *cause, timer))
+
+    def _send_parts(self, number: int, sends: list[Addressed]) -> None:
+        for receiver, part in sends:
+            self._transmit(receiver, self._wire.pack_part(receiver, number, part))
+            self._transferred[number] += part.size
+
+    def _transmit(self, receiver: int, data: bytes) -> None:
+        with contextlib.suppress(BlockingIOError):  # a full socket is loss, which the protocols repair
+            self._udp.sendto(data, (_dotted(self._addresses[receiver]), LIVE_PORT))
 
     def _drain(self, until: float) -> None:
         """Meter and record the captured packets from before that time, and write out the gossip logs."""
@@ -195,9 +245,8 @@ class Agent:
         gossip = (packets["proto"] == UDP) & (packets["sport"] == LIVE_PORT) & (packets["dport"] == LIVE_PORT)
         if gossip.any():
             gossip[gossip] = [{*ends} <= self._endpoints for ends in packets[gossip][["src", "dst"]].tolist()]
-            logs.left.append(
-                [(self._me, *row) for row in packets[gossip & packets["outgoing"]][["seq", "time"]].tolist()]
-            )
+            left = packets[gossip & packets["outgoing"] & (packets["seq"] > 0)]  # pieces of bytes are not logged
+            logs.left.append([(self._me, *row) for row in left[["seq", "time"]].tolist()])
         packets = np.concatenate([self._unmetered, packets[~gossip & (packets["time"] >= self._began)]], dtype=PACKET)
         # A packet that was stored after its window closed counts, here and in the capture, in the next.
         packets["time"] = np.maximum(packets["time"], self._metered_until)
@@ -224,19 +273,20 @@ def _start_detectors(job: Job, detectors: Sequence[Detector], agent: int) -> dic
 def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
     """One throw-away window, so that all code is loaded."""
     site, own = job.site, [*_start_detectors(job, detectors, agent).values()]
-    meter, packet = WindowMeter(np.zeros(1, np.int64)), np.zeros(1, PACKET)
+    meter, packet = WindowMeter(np.zeros(1, np.int64), needs_of(job.models)), np.zeros(1, PACKET)
     packet["size"], packet["proto"] = OTHER_HEADERS, UDP
     meter.feed(packet)
     make_exchange(site, agent, 1).open(0, 0.0, 1.0)
     ends = wire.Wire(b"", 0, [0], 1)
     ends.unpack(ends.pack(0, SHARE, 0, 1, bytes(4)))
 
-    def echo(messages: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
-        copies = [message.repeat(len(d.places), axis=0) for message, d in zip(messages, own, strict=True)]
-        return copies, np.ones((1, 1, len(site.peer_groups[site.peer_group[agent]])), bool)
+    def echo(messages: list[np.ndarray]) -> list[Delivered]:
+        heard = np.ones((1, 1, len(site.peer_groups[site.peer_group[agent]])), bool)
+        return [{place: (messages[place].repeat(len(d.places), axis=0), heard) for place, d in enumerate(own)}]
 
+    features, traffic = meter.read(0.0, 1.0)
     with contextlib.suppress(RunError):  # a user's detector need not cope with a window that its site never sees
-        step(site, own, (np.array([agent]), slice(1)), meter.features(0.0, 1.0)[None], echo)
+        list(step(site, own, (np.array([agent]), slice(0, 1)), features[None], traffic, echo))
 
 
 def _memory_mib() -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from detector.window import FEATURES
-from testbed.engine.outcome import MASK_BYTES
+from testbed.engine.outcome import DELIVERY, EXPLANATION, MASK_BYTES
 from traffic.flows import PACKET
 
 _MASK = f"V{MASK_BYTES}"
@@ -55,12 +55,13 @@ class Logs:
             [
                 *[("agent", "i4"), ("window", "i4"), ("decided", "f8"), ("alone", "f8"), ("heard", _MASK)],
                 *[("features", "f4", len(FEATURES)), ("scores", "f4", (detectors,)), ("raised", "?", (detectors,))],
+                *[("waited", "f4"), ("transfers", DELIVERY, (detectors,))],  # for the floats, and for bytes
                 *[("features_s", "f4"), ("graph_s", "f4"), ("policy_s", "f4")],
             ]
         )
         self.packets, self.slices = Log(PACKET), Log(SLICE)
         self.sent, self.left, self.received = Log(SENT), Log(LEFT), Log(RECEIVED)
-        self._notes = Log()
+        self.explanations, self._notes = Log(EXPLANATION), Log()
 
     @property
     def descriptors(self) -> list[int]:
