@@ -72,12 +72,14 @@ _QUANTITY = rf"\s*({_NUMBER})\s*(\S.*?)\s*"
 def _quantity(what: str, units: dict[str, float], example: str) -> list[Any]:
     """Annotations that read text such as `example` into the unit worth 1, and write it back exactly."""
 
+    sizes = {unit.lower(): size for unit, size in units.items()}
+
     def read(value: object) -> float:
         match = re.fullmatch(_QUANTITY, str(value))
         unit = match[2].replace(" ", "").lower() if match else ""
-        if not match or unit not in units or match[2].endswith("Bps"):  # which would be bytes
+        if not match or unit not in sizes or match[2].endswith("Bps"):  # which would be bytes
             raise ValueError(f'"{value}" is not {what}; write a number and a unit, as in {example}')
-        return float(match[1]) * units[unit]
+        return float(match[1]) * sizes[unit]
 
     def write(value: float) -> str:
         exact = [f"{value / size:g}{unit}" for unit, size in units.items()]
@@ -86,7 +88,7 @@ def _quantity(what: str, units: dict[str, float], example: str) -> list[Any]:
         return min(exact, key=len, default=f"{value / units[base]!r}{base}")
 
     # JSON Schema's patterns have no flag for letter case.
-    spelt = "|".join(" *".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in unit) for unit in units)
+    spelt = "|".join(" *".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in unit) for unit in sizes)
     schema = {"type": "string", "pattern": rf"^\s*{_NUMBER}\s*({spelt})\s*$", "examples": [example]}
     return [BeforeValidator(read), PlainSerializer(write, when_used="json"), WithJsonSchema(schema)]
 
@@ -101,11 +103,13 @@ _BITS = {
 _time = _quantity("a length of time", _SECONDS, "3s")
 _rate = _quantity("a rate", {f"/{unit}": 1 / size for unit, size in _SECONDS.items()}, "30/s")
 _bits = _quantity("a bit rate", _BITS, "100Mbit")
+_bytes = _quantity("a size", {"B": 1.0, "kB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2.0**10, "MiB": 2.0**20}, "1400B")
 _share = _quantity("a share", {"%": 0.01}, "10%")
 
 Seconds = Annotated[float, _time[0], _time[1], _time[2]]
 PerSecond = Annotated[float, _rate[0], _rate[1], _rate[2]]
 BitsPerSecond = Annotated[float, Field(ge=1e3), _bits[0], _bits[1], _bits[2]]
+Bytes = Annotated[float, _bytes[0], _bytes[1], _bytes[2]]
 Share = Annotated[float, Field(le=1), _share[0], _share[1], _share[2]]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]
 Names = Annotated[

@@ -23,6 +23,7 @@ from mininet.node import Host
 from notation import RunError
 from topology import netem, rules, seal
 from topology.plan import (
+    FORGED,
     LIVE_PORT,
     REMOTE_BASE,
     REMOTE_PREFIX,
@@ -212,6 +213,7 @@ class Network:
     def _wire(self) -> None:
         plan, scripts = self.plan, self._scripts
         scripts[ROUTER].append(f"address add {dotted(plan.router)}/32 dev lo")
+        scripts[ROUTER].append(f"route add blackhole {FORGED}")  # answers to spoofed flows end here, with no error
         for number, subnet in enumerate(plan.subnets):
             # The bridge learns each host from the probe, and must not forget a quiet one.
             scripts[BRIDGES].append(f"link add br{number} up type bridge ageing_time 100000000 mcast_snooping 0")

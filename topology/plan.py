@@ -7,7 +7,7 @@ namespace of its own; a carrier host sends and receives for it. Link i is host i
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Network
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ UNLIMITED = 1e12  # bit/s
 QUEUE_S = 0.1
 CARRIERS = 4
 REMOTE_BASE, REMOTE_PREFIX = int(IPv4Address("10.128.0.0")), 11  # one such block for each carrier
+FORGED = IPv4Network("240.0.0.0/8")  # for spoofed sources: reserved by RFC 1112, and no subnet can lie in it
 LINK = np.dtype([("delay", "f8"), ("jitter", "f8"), ("loss", "f8"), ("rate", "f8"), ("queue", "f8")])
 
 
@@ -132,11 +133,12 @@ class Plan:
         """The longest one-way time between nodes on idle links."""
         return self.along(self.links["delay"] + self.links["jitter"], senders, receivers)
 
-    def public(self, clients: np.ndarray, servers: np.ndarray) -> np.ndarray:
-        """The source address that each server sees."""
+    def public(self, clients: np.ndarray, servers: np.ndarray, forged: np.ndarray | int = 0) -> np.ndarray:
+        """The source address that each server sees. A NAT replaces a `forged` one like any other; 0 is none."""
         nat = self.nat[clients]
         hidden = (nat >= 0) & (nat != self.nat[servers])
-        return np.where(hidden, np.array([*self.nats.values(), 0], np.uint32)[nat], self.address[clients])
+        sent_as = np.where(forged, forged, self.address[clients])
+        return np.where(hidden, np.array([*self.nats.values(), 0], np.uint32)[nat], sent_as)
 
     def conditions(self) -> Conditions:
         return Conditions(0.0, self.links.copy(), np.zeros((2, self.hosts), np.int64))

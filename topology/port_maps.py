@@ -3,6 +3,7 @@
 Connection tracking loses replayed packets that come early, mid-stream or with odd flags, and runs out of
 ports. So NAT and balancer rewrite planned flows without state: a *port map* is one (client, target, server),
 each port map owns a shuffled set of source ports for the whole run, and the port tells the kernel the rest.
+Spoofed flows have port maps of their own, since their answers must not reach the client.
 """
 
 import zlib
@@ -11,16 +12,21 @@ import numpy as np
 from numba import njit
 
 from notation import SettingError
-from topology.plan import LIVE_PORT, Plan
+from topology.plan import FORGED, LIVE_PORT, Plan
 
 FIRST_PORT = 1024
 _REST_S = 20.0  # a port rests this long after its flow, so that flow meters have let the flow go
 _SPARE = 8  # ports held for each one that a port map needs at its busiest
-MAPPED_PORT = np.dtype([("client", "i4"), ("target", "i4"), ("server", "i4"), ("port", "u2")])
+MAPPED_PORT = np.dtype([("client", "i4"), ("target", "i4"), ("server", "i4"), ("port", "u2"), ("spoofed", "?")])
 
 
 def balance(
-    plan: Plan, clients: np.ndarray, targets: np.ndarray, rng: np.random.Generator, absent: np.ndarray | None = None
+    plan: Plan,
+    clients: np.ndarray,
+    targets: np.ndarray,
+    rng: np.random.Generator,
+    absent: np.ndarray | None = None,
+    forged: np.ndarray | None = None,
 ) -> np.ndarray:
     """The server of each flow; flows come in order of their start. `absent` marks nodes to pass over."""
     servers = targets.copy()
@@ -32,8 +38,9 @@ def balance(
         elif balancer.policy == "random":
             turns = rng.integers(len(backends), size=len(rows))
         else:
-            sources, which = np.unique(plan.public(clients[rows], targets[rows]), return_inverse=True)
-            turns = np.array([source_hash(source) for source in sources], np.int64)[which]
+            seen = plan.public(clients[rows], targets[rows], 0 if forged is None else forged[rows])
+            addresses, which = np.unique(seen, return_inverse=True)
+            turns = np.array([source_hash(source) for source in addresses], np.int64)[which]
         servers[rows] = np.array(backends)[turns % len(backends)]
     return servers
 
@@ -47,15 +54,24 @@ def rewritten(plan: Plan, clients: np.ndarray, servers: np.ndarray) -> np.ndarra
     return (plan.public(clients, servers) != plan.address[clients]) | _is_backend(plan)[servers]
 
 
-def assign_ports(plan: Plan, flows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def sources(plan: Plan, port_maps: np.ndarray) -> np.ndarray:
+    """The address that each one's server sees. The first of the FORGED ones stands for them all."""
+    forged = port_maps["spoofed"] * np.uint32(int(FORGED[0]))
+    return plan.public(port_maps["client"], port_maps["server"], forged)
+
+
+def assign_ports(
+    plan: Plan, flows: np.ndarray, rng: np.random.Generator, spoofed: np.ndarray | bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """A source port for each flow, and the MAPPED_PORT rows that NAT and balancers must know.
 
     `flows` has `client`, `target`, `server`, `start` and `duration`, in order of start.
     """
     nodes, ends = len(plan.names), ("client", "target", "server")
     key = np.ravel_multi_index([flows[end] for end in ends], (nodes, nodes, nodes))
-    keys, port_map, counts = np.unique(key, return_inverse=True, return_counts=True)
+    keys, port_map, counts = np.unique(2 * key + spoofed, return_inverse=True, return_counts=True)
     port_maps = np.zeros(len(keys), MAPPED_PORT)
+    keys, port_maps["spoofed"] = np.divmod(keys, 2)
     port_maps["client"], port_maps["target"], port_maps["server"] = np.unravel_index(keys, (nodes, nodes, nodes))
     starts = np.ascontiguousarray(flows["start"])
     free_at = starts + flows["duration"] + _REST_S
@@ -63,7 +79,7 @@ def assign_ports(plan: Plan, flows: np.ndarray, rng: np.random.Generator) -> tup
 
     # Port maps share their ports when their packets could be confused: same source address, same destination.
     destination = np.where(_is_backend(plan)[port_maps["server"]], nodes, port_maps["server"])
-    source = plan.public(port_maps["client"], port_maps["server"]).astype(np.int64)
+    source = sources(plan, port_maps).astype(np.int64)
     _, group, sharers = np.unique(source * (nodes + 1) + destination, return_inverse=True, return_counts=True)
     ports = LIVE_PORT - FIRST_PORT
     if sharers.max(initial=0) > ports:

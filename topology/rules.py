@@ -11,8 +11,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from topology.plan import LIVE_PORT, BalancerPlan, Plan, dotted
-from topology.port_maps import source_hash
+from topology.plan import FORGED, LIVE_PORT, BalancerPlan, Plan, dotted
+from topology.port_maps import source_hash, sources
 
 _ICMP = "icmp type { echo-request, echo-reply }"
 _PORTED = "meta l4proto != icmp"
@@ -31,8 +31,8 @@ def live_nat(public: int) -> str:
 def live_balancer(plan: Plan, balancer: BalancerPlan) -> str:
     backends = [dotted(plan.address[host]) for host in balancer.backends]
     if balancer.policy == "source_hash":
-        sources = [*plan.address[: plan.hosts], *plan.nats.values(), plan.router]
-        choice = "ip saddr map " + _set(f"{dotted(s)} : {backends[source_hash(s) % len(backends)]}" for s in sources)
+        addresses = [*plan.address[: plan.hosts], *plan.nats.values(), plan.router]
+        choice = "ip saddr map " + _set(f"{dotted(s)} : {backends[source_hash(s) % len(backends)]}" for s in addresses)
     else:
         counter = "inc" if balancer.policy == "round_robin" else "random"
         choice = f"numgen {counter} mod {len(backends)} map " + _set(f"{n} : {b}" for n, b in enumerate(backends))
@@ -44,9 +44,12 @@ def live_balancer(plan: Plan, balancer: BalancerPlan) -> str:
 
 
 def planned_nat(plan: Plan, public: int, port_maps: np.ndarray) -> str:
-    port_maps = port_maps[plan.public(port_maps["client"], port_maps["server"]) == public]
-    text = _addresses(plan)
-    owners = [f"{text[target]} . {port} : {text[client]}" for client, target, _, port in port_maps.tolist()]
+    """The answer to a spoofed flow gets a forged address back, and so goes out to the router, which drops it."""
+    port_maps, text = port_maps[sources(plan, port_maps) == public], _addresses(plan)
+    owners = [
+        f"{text[target]} . {port} : {FORGED[0] if spoofed else text[client]}"
+        for client, target, _, port, spoofed in port_maps.tolist()
+    ]
     return f"""table ip planned {{
         map owner {{ typeof ip saddr . th dport : ip daddr; {_elements(owners)} }}
         map pinger {{ typeof ip saddr . meta mark : ip daddr; {_elements(owners)} }}
@@ -68,12 +71,13 @@ def planned_balancer(plan: Plan, balancer: BalancerPlan, port_maps: np.ndarray) 
     """All that backends send through the router passes here; only answers on the balancer's port maps change."""
     port_maps = port_maps[port_maps["target"] == balancer.node]
     text, own = _addresses(plan), dotted(plan.address[balancer.node])
-    sources = plan.public(port_maps["client"], port_maps["server"]).tolist()
-    spelled = {source: dotted(source) for source in set(sources)}
-    rows = [(spelled[s], port, text[server]) for s, (*_, server, port) in zip(sources, port_maps.tolist(), strict=True)]
+    forged = sources(plan, port_maps) == int(FORGED[0])
+    seen, ends = sources(plan, port_maps[~forged]).tolist(), port_maps[~forged][["port", "server"]].tolist()
+    spelled = {source: dotted(source) for source in set(seen)}
+    rows = [(spelled[source], port, text[server]) for source, (port, server) in zip(seen, ends, strict=True)]
     backends = _elements([f"{source} . {port} : {server}" for source, port, server in rows])
     answers = _elements([f"{source} . {port} . {server}" for source, port, server in rows])
-    return f"""table ip planned {{
+    rules = f"""table ip planned {{
         map backend {{ typeof ip saddr . th sport : ip daddr; {backends} }}
         map pinged {{ typeof ip saddr . meta mark : ip daddr; {backends} }}
         set answer {{ typeof ip daddr . th dport . ip saddr; {answers} }}
@@ -89,6 +93,28 @@ def planned_balancer(plan: Plan, balancer: BalancerPlan, port_maps: np.ndarray) 
         chain outbound {{ type filter hook postrouting priority 0
             {_PORTED} ip daddr . th dport . ip saddr @answer ip saddr set {own}
             {_ICMP} ip daddr . meta mark . ip saddr @echoed ip saddr set {own}
+        }}
+    }}"""
+    return f"{rules}\n{_forged_sources(own, port_maps[forged], text)}" if forged.any() else rules
+
+
+def _forged_sources(own: str, port_maps: np.ndarray, text: list[str]) -> str:
+    """More rules for a balancer. Every such flow has another address, so the port alone names its backend."""
+    ends = port_maps[["port", "server"]].tolist()
+    backends = _elements([f"{port} : {text[server]}" for port, server in ends])
+    answers = _elements([f"{port} . {text[server]}" for port, server in ends])
+    return f"""table ip planned {{
+        map forged_backend {{ typeof th sport : ip daddr; {backends} }}
+        map forged_pinged {{ typeof meta mark : ip daddr; {backends} }}
+        set forged_answer {{ typeof th dport . ip saddr; {answers} }}
+        set forged_echoed {{ typeof meta mark . ip saddr; {answers} }}
+        chain inbound {{
+            ip saddr {FORGED} ip daddr {own} {_PORTED} ip daddr set th sport map @forged_backend notrack
+            ip saddr {FORGED} ip daddr {own} {_ICMP} ip daddr set meta mark map @forged_pinged notrack
+        }}
+        chain outbound {{
+            ip daddr {FORGED} {_PORTED} th dport . ip saddr @forged_answer ip saddr set {own}
+            ip daddr {FORGED} {_ICMP} meta mark . ip saddr @forged_echoed ip saddr set {own}
         }}
     }}"""
 

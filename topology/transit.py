@@ -23,10 +23,22 @@ _START = operator.attrgetter("start")
 _BLOCK = 64  # rows that are sorted by insertion
 _Link = namedtuple("_Link", "delay jitter loss rate queue")  # far quicker than a NumPy record in plain Python
 
+# Which of a packet's addresses is forged, if any. A partition filters by address, so it stops neither sort.
+# A packet to a forged address goes up its sender's uplink and through its balancer, and the router then drops it.
+FORGED_SOURCE, FORGED_DESTINATION = 1, 2
+
 # A packet under way. `balancer` is the node that it passes, or -1; `hop` counts the stages behind it.
 # Indices are unsigned, here and in the kernels, which spares Numba a test for negative ones at each use.
 JOURNEY = np.dtype(
-    [("time", "f8"), ("sender", "u4"), ("receiver", "u4"), ("balancer", "i4"), ("size", "u2"), ("hop", "u2")]
+    [
+        ("time", "f8"),
+        ("sender", "u4"),
+        ("receiver", "u4"),
+        ("balancer", "i4"),
+        ("size", "u2"),
+        ("hop", "u1"),
+        ("forged", "u1"),
+    ]
 )
 SIGHTING = np.dtype([("time", "f8"), ("row", "u4"), ("node", "i4")])
 
@@ -153,11 +165,13 @@ def current(timeline: Sequence[Conditions], now: float) -> Conditions:
     return timeline[max(bisect.bisect_right(timeline, now, key=_START) - 1, 0)]
 
 
-def severed(plan: Plan, now: Conditions, senders: np.ndarray, receivers: np.ndarray, balanced: np.ndarray) -> Any:
+def severed(
+    plan: Plan, now: Conditions, senders: np.ndarray, receivers: np.ndarray, balanced: np.ndarray, spoofed: np.ndarray
+) -> Any:
     """Whether nothing can pass between each pair of nodes. `balanced` marks the pairs with a balancer between them."""
     one, other = plan.owner[senders], plan.owner[receivers]
     parted = _parted.py_func(*now.sides[:, one], *now.sides[:, other])
-    parted &= _filtered.py_func(balanced, plan.nat[one], plan.nat[other])
+    parted &= _filtered.py_func(balanced, plan.nat[one], plan.nat[other]) & ~spoofed
     return parted | (plan.along(now.links["loss"] >= 1, senders, receivers) > 0)
 
 
@@ -207,9 +221,12 @@ def _carry(
                     sighting = sightings[np.uint32(seen)]
                     sighting.time, sighting.row, sighting.node = now, row, node
                     seen += watched[node]
-                if stage == STAGES:
+                astray = j.forged == FORGED_DESTINATION
+                if stage == STAGES or (astray and stage == 2):
                     continue
                 own, up, down, last = _directions(paths[j.sender], paths[j.receiver])
+                if astray:
+                    up = paths[j.sender].uplink
                 direction = np.uint32(own if stage == 0 else up if stage == 1 else down if stage == 2 else last)
                 link = links[direction >> 1]
                 loss_draw, jitter_draw = draws[np.uint32(drawn)], draws[np.uint32(drawn + (link.loss > 0))]
@@ -217,6 +234,7 @@ def _carry(
                 now = cross(link, busy[direction], now, j.size + ETHERNET, loss_draw, jitter_draw)
                 parted = (
                     stage == 0
+                    and not j.forged
                     and _parted(sides[0, j.sender], sides[1, j.sender], sides[0, j.receiver], sides[1, j.receiver])
                     and _filtered(j.balancer >= 0, nat[j.sender], nat[j.receiver])
                 )

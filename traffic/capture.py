@@ -17,9 +17,13 @@ _BLOCK = 1 << 16
 
 
 class Capture:
-    """The packets to and from `address` on one device of the current namespace."""
+    """The packets to and from `address` on one device of the current namespace.
 
-    def __init__(self, device: str, address: int, node: int, frames: int) -> None:
+    Unless the node `forwards` others' packets, all that it sends are its own, even under a forged address.
+    """
+
+    def __init__(self, device: str, address: int, node: int, frames: int, forwards: bool = False) -> None:
+        self._forwards = forwards
         self._address, self._node, self._next = address, node, 0
         blocks = -(-frames * _FRAME // _BLOCK)
         self._socket = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, 0)
@@ -33,7 +37,8 @@ class Capture:
         """The PACKETs since the last call, timed by the kernel, with 0 at Unix nanosecond `origin_ns`."""
         words = self._ring.view(np.uint32)
         packets = np.empty(_waiting(words, self._next), PACKET)
-        kept = _parse(self._ring, words, self._next, packets, self._address, self._node, origin_ns, 1e9 * slowdown)
+        own = self._address, self._forwards, self._node
+        kept = _parse(self._ring, words, self._next, packets, *own, origin_ns, 1e9 * slowdown)
         self._next = (self._next + len(packets)) % len(self._ring)
         return packets[:kept]
 
@@ -65,6 +70,7 @@ def _parse(
     first: int,
     packets: np.ndarray,
     address: int,
+    forwards: bool,
     node: int,
     origin: int,
     unit: float,
@@ -76,7 +82,7 @@ def _parse(
         ip, outgoing = header[3] >> 16, frame[42] == _OUTGOING
         # Other hosts' frames reach this one whenever its bridge floods.
         ours = _number(frame, 34, 2) == _IPV4 and (outgoing or frame[42] == _TO_HOST)
-        if ours and _number(frame, ip + (12 if outgoing else 16), 4) == address:
+        if ours and ((outgoing and not forwards) or _number(frame, ip + (12 if outgoing else 16), 4) == address):
             p, l4 = packets[kept], ip + min((frame[ip] & 15) * 4, 32)
             p.time = (np.int64(header[4]) * 1_000_000_000 + np.int64(header[5]) - origin) / unit
             p.node, p.outgoing, p.size = node, outgoing, _number(frame, ip + 2, 2)
@@ -84,7 +90,7 @@ def _parse(
             p.src, p.dst = _number(frame, ip + 12, 4), _number(frame, ip + 16, 4)
             p.proto = frame[ip + 9] if frame[ip + 9] in (TCP, UDP, ICMP) else OTHER
             p.sport, p.dport = _number(frame, l4, 2), _number(frame, l4 + 2, 2)
-            p.seq = p.ack = p.flags = 0
+            p.seq, p.ack, p.flags = 0, _number(frame, ip + 4, 2), 0
             if p.proto == TCP:
                 p.seq, p.ack, p.flags = _number(frame, l4 + 4, 4), _number(frame, l4 + 8, 4), frame[l4 + 13]
             elif p.proto == UDP and p.size >= 32:

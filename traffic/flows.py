@@ -21,6 +21,9 @@ RESET = 2  # handshake, ended by a reset
 HALF_OPEN = 3  # SYNs, and SYN-ACKs if anything comes back
 REFUSED = 4  # SYNs answered by resets
 MIDSTREAM = 5  # neither end is seen
+# In place of those, for a generated UDP or ICMP flow: several requests at a steady pace, each answered on arrival.
+IN_TURNS = 6
+MOST_TURN = 0xFFFF  # the numbers of turns go round from 1 to this
 
 BENIGN, UNLABELLED = 0, -1
 
@@ -53,7 +56,7 @@ PLANNED = np.dtype(
         ("time", "f8"),
         ("flow", "i4"),
         ("seq", "u4"),
-        ("ack", "u4"),
+        ("ack", "u4"),  # for a flow IN_TURNS, the number of the turn
         ("size", "u2"),
         ("flags", "u1"),
         ("back", "?"),
@@ -69,14 +72,14 @@ PACKET = np.dtype(
         ("src", "u4"),
         ("dst", "u4"),
         ("seq", "u4"),
-        ("ack", "u4"),
+        ("ack", "u4"),  # outside TCP, the IP identification, which numbers the turns of a flow IN_TURNS
         ("sport", "u2"),
         ("dport", "u2"),
         ("size", "u2"),
         ("proto", "u1"),
         ("flags", "u1"),
         ("outgoing", "?"),
-        ("reply", "?"),  # it answers the packet that opened its flow
+        ("reply", "?"),  # it answers the packet that opened its flow, or its turn
     ],
     align=True,
 )

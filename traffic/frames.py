@@ -27,7 +27,7 @@ def _templates() -> np.ndarray:
 
 _TEMPLATES = _templates()
 # Places of the fields, in 16-bit words.
-_TO, _FROM, _IP, _LENGTH, _IP_SUM, _SRC, _DST, _L4 = 0, 3, 7, 8, 12, 13, 15, 17
+_TO, _FROM, _IP, _LENGTH, _ID, _IP_SUM, _SRC, _DST, _L4 = 0, 3, 7, 8, 9, 12, 13, 15, 17
 _SUM_PLACE = {TCP: _L4 + 8, UDP: _L4 + 3, ICMP: _L4 + 1}
 
 
@@ -45,6 +45,7 @@ def headers(packets: np.ndarray, from_mac: np.ndarray, to_mac: np.ndarray) -> np
     put(_FROM, from_mac, 3)
     put(_IP, words[_IP] | REPLY_TOS, 1, packets["reply"])
     put(_LENGTH, size, 1)
+    put(_ID, packets["ack"], 1, ~tcp)
     put(_SRC, packets["src"], 2)
     put(_DST, packets["dst"], 2)
     put(_L4, packets["sport"], 1, ~icmp)
@@ -55,6 +56,7 @@ def headers(packets: np.ndarray, from_mac: np.ndarray, to_mac: np.ndarray) -> np
     put(_L4 + 2, size - 20, 1, udp)
     put(_L4, np.zeros(1, np.uint16), 1, icmp & (packets["sport"] == 0))  # an echo reply
     put(_L4 + 2, packets["sport"] | packets["dport"], 1, icmp)
+    put(_L4 + 3, packets["ack"], 1, icmp)
 
     words[_IP_SUM] = _checksum(words[_IP:_L4].sum(axis=0, dtype=np.uint32))
     pseudo = words[_SRC:_L4].sum(axis=0, dtype=np.uint32) + proto + (size - 20)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from traffic.flows import CLOSED, FLOW, HALF_OPEN, OPEN, OTHER_HEADERS, REFUSED, RESET, TCP, TCP_HEADERS, UDP
-from traffic.kinds import KINDS, MSS, Kind
+from traffic.flows import CLOSED, FLOW, HALF_OPEN, IN_TURNS, OPEN, REFUSED, RESET
+from traffic.kinds import Kind, built_in, draw
 from traffic.settings import Stream
 
 LATE_START_S = 3.0  # so that onsets do not line up with windows
+_SAMPLE = 4000  # flows
+_STATES = {"closed": CLOSED, "open": OPEN, "reset": RESET, "half_open": HALF_OPEN, "refused": REFUSED}
 
 
 def spans(stream: Stream, duration: float, rng: np.random.Generator) -> list[tuple[float, float]]:
@@ -22,6 +24,7 @@ def spans(stream: Stream, duration: float, rng: np.random.Generator) -> list[tup
 
 def generate(
     stream: Stream,
+    kind: Kind,
     clients: Sequence[int],
     targets: Sequence[int],
     span: tuple[float, float],
@@ -29,7 +32,7 @@ def generate(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """FLOWs in order of start, with their shape and ends; the network decides the rest."""
-    kind, (begin, length) = KINDS[stream.kind], span
+    begin, length = span
     within = min(length, duration - begin)
     peak = stream.flows_per_s(len(targets)) * (1 + stream.swing)
     offsets = np.sort(rng.uniform(0, within, rng.poisson(peak * within)))
@@ -38,37 +41,50 @@ def generate(
     if stream.shape == "ramped":
         level *= offsets / length
     elif stream.shape == "pulsed":
-        level *= offsets % stream.pulse < stream.pulse / 2
+        level *= offsets % stream.pulse < stream.pulse * stream.duty
     offsets = offsets[rng.random(len(offsets)) < level]  # thinning a Poisson process leaves one
 
     count = len(offsets)
     flows = np.zeros(count, FLOW)
-    flows["start"], flows["proto"] = begin + offsets, kind.proto
+    flows["start"], flows["proto"] = begin + offsets, kind.protocol
     aims = np.arange(count) % len(targets) if kind.in_order else rng.integers(len(targets), size=count)
     flows["target"] = np.array(targets)[aims]
     senders, picks = np.array(clients), rng.integers(len(clients), size=count)
     flows["client"] = senders[(picks + (senders[picks] == flows["target"])) % len(clients)]  # never itself
-    if kind.proto in (TCP, UDP):
-        flows["dport"] = stream.port or kind.port or rng.integers(1, 1024, count)
+    if kind.port:
+        flows["dport"] = stream.port or kind.fixed_port or rng.integers(1, 1024, count)
     _fill(flows, kind, stream.abandon, rng)
     return flows
 
 
+def packets_per_flow(name: str, kind: Kind) -> float:
+    """About how many, for estimates."""
+    if name in built_in().packets and kind == built_in().kinds[name]:
+        return built_in().packets[name]
+    flows = np.zeros(_SAMPLE, FLOW)
+    _fill(flows, kind, 0, np.random.default_rng(0))
+    return float(flows["packets_out"].mean() + flows["packets_back"].mean())
+
+
 def _fill(flows: np.ndarray, kind: Kind, abandon: float, rng: np.random.Generator) -> None:
-    count = len(flows)
-    seconds, request, response = (
-        np.broadcast_to(draw(rng, count), count) for draw in (kind.seconds, kind.request, kind.response)
-    )
-    if kind.turns:
-        out = np.floor(kind.turns(rng, count) + kind.turns_per_s * seconds)
-        back = out * ((response > 0) | (kind.proto == TCP))  # TCP acknowledges even when it has no answer
-        request, response = np.floor(request) * out, np.floor(response) * out
+    count, segment = len(flows), kind.segment
+    seconds, request, response = (draw(amount, rng, count) for amount in (kind.lasts, kind.request, kind.response))
+    request, response = np.floor(request), np.floor(response)
+    echoed = kind.proto == "icmp" and kind.response is None
+    response = request if echoed else response
+    if kind.takes_turns:
+        turns = [kind.turns[0], kind.turns[1] + 1] if isinstance(kind.turns, list) else kind.turns  # then rounded down
+        out = np.floor(np.maximum(draw(turns, rng, count), 1) + (kind.turn_rate or 0) * seconds)
+        always_answered = echoed or kind.proto == "tcp"  # TCP acknowledges even when it has nothing to say
+        back = out * np.maximum(np.ceil(response / segment), always_answered)
+        request, response = request * out, response * out
+        flows["state"][(out > 1) & (back > 0)] = IN_TURNS
     else:
-        back = np.ceil(np.floor(response) / MSS)
-        out = (request > 0) + back // 2  # one acknowledgement for every two segments
-        flows["segment"] = MSS
-    if kind.states:
-        state = rng.choice(list(kind.states), count, p=list(kind.states.values()))
+        sent, answered = np.ceil(request / segment), np.ceil(response / segment)
+        out, back = sent + answered // 2, answered + sent // 2  # one acknowledgement for every two segments
+        flows["segment"] = segment
+    if kind.ends:
+        state = rng.choice([_STATES[name] for name in kind.ends], count, p=list(kind.ends.values()))
         silent = rng.random(count) < abandon
         state[silent] = OPEN
         talks = ~silent & (state != HALF_OPEN) & (state != REFUSED)
@@ -77,6 +93,5 @@ def _fill(flows: np.ndarray, kind: Kind, abandon: float, rng: np.random.Generato
         out = out * talks + 1 + established + 2 * (state == CLOSED) + (state == RESET)
         back = back * talks + 1 + (state == CLOSED)
         flows["state"] = state
-    headers = TCP_HEADERS if kind.proto == TCP else OTHER_HEADERS
     flows["duration"], flows["packets_out"], flows["packets_back"] = seconds, out, back
-    flows["bytes_out"], flows["bytes_back"] = request + out * headers, response + back * headers
+    flows["bytes_out"], flows["bytes_back"] = request + out * kind.headers, response + back * kind.headers

@@ -1,12 +1,13 @@
 """What becomes of flows while nothing can pass between their two ends.
 
 Only packets that answer nothing are still sent: a client's SYNs, and its datagrams. A flow that opens during an
-outage is never answered. One that was open before goes on afterwards.
+outage is never answered. One that was open before goes on afterwards. In a flow that takes turns,
+each request that gets through is answered.
 """
 
 import numpy as np
 
-from traffic.flows import SYN, TCP
+from traffic.flows import IN_TURNS, SYN, TCP
 
 OUTAGE = np.dtype([("flow", "i4"), ("start", "f8"), ("end", "f8")])
 
@@ -28,4 +29,5 @@ class Outages:
         """Which PLANNED packets of those FLOWs are not sent."""
         flow = planned["flow"]
         unprompted = ~planned["back"] & ((flows["proto"][flow] != TCP) | (planned["flags"] & SYN > 0))
-        return ~unprompted & (self.cut_off(flow, planned["time"]) | self.cut_off(flow, flows["start"][flow]))
+        asked = np.where(flows["state"][flow] == IN_TURNS, planned["time"] - flows["lag"][flow], flows["start"][flow])
+        return ~unprompted & (self.cut_off(flow, planned["time"]) | self.cut_off(flow, asked))

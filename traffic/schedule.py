@@ -13,7 +13,9 @@ from traffic.flows import (
     CLOSED,
     FIN,
     HALF_OPEN,
+    IN_TURNS,
     MIDSTREAM,
+    MOST_TURN,
     MTU,
     OTHER_HEADERS,
     PLANNED,
@@ -147,12 +149,21 @@ def _advance(flow: Any, cursor: Any, end: float, packets: np.ndarray, count: int
     asked = max(heads - 1, 0) * lag  # when the first packet after the handshake leaves
     spread = max(flow.duration - asked - lag, 0.0) / max(total[0] + total[1] - heads - 1, 1)
 
+    in_turns, turn = flow.state == IN_TURNS, 0
+    pace, answers = max(flow.duration - lag, 0.0) / max(total[0] - 1, 1), max(total[1] // max(total[0], 1), 1)
+    uploads = flow.segment > 0 and payload[0] > flow.segment
+
     while count < len(packets):
         out, back = cursor.sent[0], cursor.sent[1]
         number = out + back
         if number == total[0] + total[1]:
             break
-        if number < heads:
+        if in_turns:
+            answered = back // answers
+            side = int(out == total[0] or answered * pace + lag < out * pace)
+            flags, turn = 0, answered if side else out
+            offset = turn * pace + side * lag
+        elif number < heads:
             side = int(back < head[1] and out >= min(head[0], 1))
             flags, offset = (SYN | ACK if side else ACK if out else SYN), number * lag
         else:
@@ -178,6 +189,8 @@ def _advance(flow: Any, cursor: Any, end: float, packets: np.ndarray, count: int
         if 0 <= place < carriers:
             left = payload[side] - cursor.payload[side]
             size = min(max(-(-left // (carriers - place)), min(flow.segment, left)), MTU - headers)
+            if side and uploads:  # the response waits for the request, and takes the last packets
+                size = max(left - (carriers - place - 1) * flow.segment, 0)
             if size and flags == ACK and (size < MTU - headers or size == left):
                 flags |= PSH
         packet = packets[count]
@@ -185,6 +198,8 @@ def _advance(flow: Any, cursor: Any, end: float, packets: np.ndarray, count: int
         packet.flags = flags if tcp else 0
         packet.seq = cursor.seq[side] & 0xFFFFFFFF if tcp else 0
         packet.ack = (cursor.seq[1 - side] + unanswered) & 0xFFFFFFFF if tcp and flags & ACK else 0
+        if in_turns:
+            packet.ack = turn % MOST_TURN + 1
         if not unanswered:  # retries repeat their sequence number
             cursor.seq[side] += size + (flags & (SYN | FIN) != 0)
         cursor.sent[side] += 1

@@ -1,12 +1,13 @@
 """The entries of a scenario's `traffic` and `attacks` sections."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from notation import Names, PerSecond, Seconds, Settings, Share, suggest
-from traffic.kinds import KINDS
+from notation import Names, PerSecond, Seconds, SettingError, Settings, Share, suggest
+from traffic.kinds import Kind
 from traffic.readers.columns import ColumnMap, LabelRule
 
 # A tag in brackets is left out of an error's key.
@@ -19,8 +20,8 @@ _Labels = Annotated[
 class Stream(Settings):
     """Generated flows, under `traffic` or `attacks`."""
 
-    kind: str = Field(json_schema_extra={"enum": [*KINDS]})
-    """The shape of each flow."""
+    kind: str
+    """The shape of each flow: a built-in kind, or one under `kinds`."""
     source: Names = Field(alias="from")
     """Hosts that open the flows."""
     to: Names
@@ -36,9 +37,11 @@ class Stream(Settings):
     every: Seconds | None = Field(None, ge=1)
     """From one start to the next. It needs `for`."""
     shape: Literal["steady", "ramped", "pulsed"] = "steady"
-    """`ramped` climbs from nothing to the rate; `pulsed` is on for the first half of each `pulse`."""
+    """`ramped` climbs from nothing to the rate; `pulsed` is on for the first part of each `pulse`."""
     pulse: Seconds = Field(12.0, gt=0)
     """The period of a pulsed stream."""
+    duty: Share = Field(0.5, gt=0)
+    """The share of each pulse for which it is on."""
     swing: Share = 0.0
     """A slow rise and fall of the rate, by this much either way."""
     swing_period: Seconds = Field(600.0, gt=0)
@@ -47,15 +50,10 @@ class Stream(Settings):
     """The share of connections that open and then go silent."""
     port: int | None = Field(None, ge=1, le=60999)
     """Destination port. By default the balancer's or the kind's own; for an attack, that of the target's service."""
+    spoof: bool = False
+    """Each flow has a forged source address, so that its answers never come back. A NAT replaces the address."""
     unforeseen: bool = False
     """Keep it out of training and calibration."""
-
-    @field_validator("kind")
-    @classmethod
-    def _is_known(cls, kind: str) -> str:
-        if kind not in KINDS:
-            raise ValueError(f'no kind "{kind}"; {suggest(kind, [*KINDS, "replay"])}')
-        return kind
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -63,7 +61,21 @@ class Stream(Settings):
             raise ValueError("give one of `rate` and `rate_per_target`, as in `rate: 30/s`; null removes the other")
         if self.every and not (self.length and self.length <= self.every):
             raise ValueError("`every` runs from start to start, so it needs a `for` that is no longer than it")
+        if self.duty != 0.5 and self.shape != "pulsed":
+            raise ValueError("`duty` is the share of a pulse; add `shape: pulsed`, or remove it")
         return self
+
+    def check_kind(self, key: str, kinds: Mapping[str, Kind]) -> None:
+        """`key` is the stream's own."""
+        if not (kind := kinds.get(self.kind)):
+            advice = suggest(self.kind, [*kinds, "replay"])
+            raise SettingError(f"{key}.kind", f'no kind "{self.kind}"; {advice} (your own go under `kinds`)')
+        if self.port and kind.proto == "icmp":
+            raise SettingError(f"{key}.port", f"{self.kind} is ICMP, which has no ports; remove it")
+        if self.spoof and kind.ends and (self.abandon or {*kind.ends} - {"half_open", "refused"}):
+            problem = "a forged sender never gets the SYN-ACK, so it cannot finish a handshake"
+            advice = "take a kind that `ends: half_open`, such as syn_flood, and no `abandon`"
+            raise SettingError(f"{key}.spoof", f"{problem}; {advice}")
 
     def flows_per_s(self, targets: int) -> float:
         return self.rate or (self.rate_per_target or 0) * targets

@@ -77,6 +77,8 @@ def _notes(site: Site, workload: Workload, outcome: Outcome, truth: Truth) -> li
         notes.append(f"{unsent:,} packets are not sent, as their flows outlast the run.")
     if not site.foreseen.attacks and not recorded and not site.scenario.detectors.training.scenario:
         notes.append("The scenario has no attack to learn from, so the detectors learnt from every built-in kind.")
+    if hidden := int(((workload.forged > 0) & (workload.forged != workload.public)).sum()):
+        notes.append(f"A NAT replaced the forged address of {hidden:,} spoofed flows, so their targets saw the NAT's.")
     if warm_up := site.scenario.warm_up:
         notes.append(f"The detectors' figures leave out the first {warm_up:,g} s.")
     if site.attacks and not truth.attacks:

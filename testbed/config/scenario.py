@@ -5,18 +5,28 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from detector.settings import CATALOGUE, Choice, Gossip, is_federated
-from notation import InputError, Name, Seconds, Settings, suggest
+from notation import InputError, Name, Seconds, SettingError, Settings, suggest
 from testbed.config import document
 from testbed.config.detectors import Detectors
 from testbed.config.document import Document, Key, Place
 from testbed.config.faults import Fault
 from testbed.config.files import locate, with_paths
 from topology.settings import Topology
+from traffic.kinds import Kind, all_kinds
 from traffic.readers.columns import ColumnMap
 from traffic.settings import Replay, Stream
 
@@ -24,6 +34,7 @@ Engine = Literal["emulate", "simulate"]
 MAX_CELLS = 10_000
 _Model = TypeVar("_Model", bound=BaseModel)
 _TAGS = ("<stream>", "<replay>")
+_FORMS = "[key]", "[file]", "[rules]", "[value]", "[range]", "[log-normal]"  # pydantic puts these into an error's key
 
 
 def _tag(entry: Any) -> str:
@@ -48,6 +59,8 @@ class Scenario(Settings):
     """Emulate this many times slower than real time. Results stay in scenario time."""
     topology: Topology
     """The network."""
+    kinds: dict[Name, Kind] = Field({}, max_length=200)
+    """Shapes of flow of your own, for `traffic` and `attacks`."""
     traffic: dict[Name, _Traffic] = Field({}, max_length=200)
     """Benign streams, or a recording."""
     attacks: dict[Name, Stream] = Field({}, max_length=200)
@@ -66,6 +79,22 @@ class Scenario(Settings):
     def _deadline_follows_the_window(cls, gossip: Gossip, info: ValidationInfo) -> Gossip:
         detectors = info.data.get("detectors")  # missing if they are invalid
         return gossip.for_window(detectors.window) if detectors else gossip
+
+    @model_validator(mode="after")
+    def _streams_suit_their_kinds(self) -> Self:
+        if "replay" in self.kinds:
+            raise SettingError("kinds.replay", "that name stands for a recording; choose another")
+        kinds, taught = all_kinds(self.kinds), self.detectors.training.attacks or {}
+        sections: dict[str, Any] = {
+            "traffic": self.traffic,
+            "attacks": self.attacks,
+            "detectors.training.attacks": taught,
+        }
+        for section, streams in sections.items():
+            for name, stream in streams.items():
+                if isinstance(stream, Stream):
+                    stream.check_kind(f"{section}.{name}", kinds)
+        return self
 
     @property
     def replays(self) -> dict[str, Replay]:
@@ -115,7 +144,8 @@ def validate(written: Document) -> Scenario:
 
 def _validate(written: Document, model: type[_Model]) -> _Model:
     try:
-        return model.model_validate(with_paths(written, partial(locate, written)).data)
+        with written.locating():
+            return model.model_validate(with_paths(written, partial(locate, written)).data)
     except ValidationError as invalid:
         # A misspelt key also makes the right one missing; the misspelling is the news.
         errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -143,7 +173,7 @@ def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
 
 
 def _explain(written: Document, model: type[BaseModel], error: Any) -> InputError:
-    key = tuple(str(part) for part in error["loc"] if part not in (*_TAGS, "[key]", "[file]", "[rules]"))
+    key = tuple(str(part) for part in error["loc"] if part not in (*_TAGS, *_FORMS))
     if error["type"] == "extra_forbidden":
         return written.error(key, f"unknown key; {suggest(key[-1], _keys_beside(written, model, key))}")
     if error["type"] == "missing":

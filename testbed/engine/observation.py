@@ -13,6 +13,7 @@ from testbed.plan.seeds import RandomStreams
 from testbed.plan.site import Site
 from testbed.plan.workload import Workload
 from topology.transit import CAUSES, Transit
+from traffic.answers import LostRequests
 from traffic.flows import BENIGN, PLANNED
 
 
@@ -45,7 +46,7 @@ def observe(
 ) -> Iterator[Seen]:
     """Send the workload across the links. With `tail`, a last item holds what comes after the last window."""
     schedule, meter, counts = workload.schedule(), meter or WindowMeter(site.agent_of), PacketCounts()
-    flows, unopened = workload.flows, np.zeros(len(workload.flows), bool)  # by flow: its first packet was lost
+    flows, lost_requests = workload.flows, LostRequests(workload.flows)
     transit = Transit(site.plan, site.timeline, site.agents.tolist(), randomness("links"))
     under_way, count = np.zeros(0, PLANNED), site.windows_in(workload.duration)
     restarted = restarts(site)
@@ -62,9 +63,9 @@ def observe(
             rows, causes = transit.losses()
             lost = planned.take(rows)
             np.add.at(counts.lost, ((flows["attack"][lost["flow"]] > BENIGN).astype(int), causes), 1)
-            unopened[lost["flow"][~lost["back"] & (lost["time"] < flows["start"][lost["flow"]] + 1e-7)]] = True
+            lost_requests.note(lost, start)
             # A host's meter leaves out its own reply to such a packet; the client must not get that reply either.
-            kept = ~(packets["reply"] & unopened[planned["flow"][rows_seen]] & ~packets["outgoing"])
+            kept = ~(packets["reply"] & lost_requests.unasked(planned)[rows_seen] & ~packets["outgoing"])
             packets, rows_seen = packets[kept], rows_seen[kept]
         counts.sent, counts.seen, counts.withheld = (
             counts.sent + len(sent),

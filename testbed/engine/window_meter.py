@@ -6,6 +6,7 @@ import numpy as np
 
 from detector.features import summarise
 from detector.interface import Traffic
+from traffic.answers import Answers
 from traffic.flows import PACKET
 from traffic.meter import Meter
 
@@ -34,9 +35,10 @@ class WindowMeter(Meter):
         self._rows, self._hosts = rows, int(rows.max()) + 1
         self._needs, self.labelled, self._origin = needs, labelled, origin
         self._keeps_packets = labelled or "packets" in needs
-        self._fed = [np.zeros(0, _FED)]
+        self._fed, self._answers = [np.zeros(0, _FED)], Answers()
 
     def feed(self, packets: np.ndarray, labels: np.ndarray | int = 0) -> np.ndarray:
+        packets, labels = self._answers.admit(packets, labels)
         serials = super().feed(packets)
         if self._keeps_packets:
             fed = np.empty(len(packets), _FED)

@@ -20,7 +20,8 @@ from testbed.plan.seeds import Purpose
 from testbed.plan.source import Source
 from testbed.plan.timeline import Phase, make_timeline, newcomers
 from topology.plan import Plan, make_plan
-from traffic.kinds import KINDS, WEB_PORT
+from traffic.generate import packets_per_flow
+from traffic.kinds import WEB_PORT, Kind, all_kinds
 from traffic.settings import Replay, Stream
 
 MAX_FLOWS, MAX_PACKETS, MAX_HOST_WINDOWS = 30_000_000, 2_000_000_000, 10_000_000
@@ -33,6 +34,7 @@ class ResolvedStream:
 
     name: str
     settings: Stream
+    kind: Kind
     clients: list[int]
     targets: list[int]
 
@@ -40,9 +42,9 @@ class ResolvedStream:
     def flows_per_s(self) -> float:
         return self.settings.flows_per_s(len(self.targets))
 
-    @property
+    @cached_property
     def packets_per_s(self) -> float:
-        return self.flows_per_s * KINDS[self.settings.kind].packets
+        return self.flows_per_s * packets_per_flow(self.settings.kind, self.kind)
 
     def duty(self, duration: float) -> float:
         """The share of that time for which it is on."""
@@ -137,7 +139,7 @@ class Site:
         scenario, attacks = self.scenario, self.attacks
         if (taught := scenario.detectors.training.attacks) is not None:
             scenario = scenario.model_copy(update={"attacks": taught})
-            attacks = [_resolve(self.plan, f"attacks.{name}", settings) for name, settings in taught.items()]
+            attacks = _resolve(scenario, self.plan, "attacks", taught)
         known = {
             section: {name: s for name, s in getattr(scenario, section).items() if not _is_unforeseen(s)}
             for section in ("traffic", "attacks")
@@ -155,18 +157,18 @@ class Site:
 
         An attack goes to the port of the service that it imitates. On another, the port alone would give it away.
         """
-        kind, plan = KINDS[stream.settings.kind], self.plan
-        ports = np.full(len(plan.names), stream.settings.port or kind.port or 0, np.uint16)
-        if stream.settings.port or not kind.port:
+        kind, plan = stream.kind, self.plan
+        ports = np.full(len(plan.names), stream.settings.port or kind.fixed_port, np.uint16)
+        if stream.settings.port or not kind.fixed_port:
             return ports
         for balancer in plan.balancers.values():
             ports[balancer.node] = balancer.port
         if not attack:
             return ports
         # Later lines win: any service for a web attack, then the balancer's, then benign streams of the same sort.
-        streams = [(other, KINDS[other.settings.kind]) for other in sorted(self.benign, key=lambda r: r.flows_per_s)]
+        streams = [(other, other.kind) for other in sorted(self.benign, key=lambda r: r.flows_per_s)]
         if kind.port == WEB_PORT:
-            for other in (other for other, its in streams if its.proto == kind.proto and its.port):
+            for other in (other for other, its in streams if its.proto == kind.proto and its.fixed_port):
                 hosts = [target for target in other.targets if target < plan.hosts]
                 ports[hosts] = self.ports(other)[hosts]
             for balancer in plan.balancers.values():
@@ -239,14 +241,13 @@ def make_site(scenario: Scenario) -> Site:
     duration = min(scenario.duration or np.inf, source.seconds(Purpose.RUN))
 
     streams = {name: entry for name, entry in scenario.traffic.items() if isinstance(entry, Stream)}
-    benign = [_resolve(plan, f"traffic.{name}", settings) for name, settings in streams.items()]
-    attacks = [_resolve(plan, f"attacks.{name}", settings) for name, settings in scenario.attacks.items()]
+    benign = _resolve(scenario, plan, "traffic", streams)
+    attacks = _resolve(scenario, plan, "attacks", scenario.attacks)
     if not benign and not attacks and not replays:
         raise SettingError(
             "traffic", "there is none; add a stream, as in `web: {kind: http, from: A, to: B, rate: 9/s}`"
         )
-    for name, settings in (scenario.detectors.training.attacks or {}).items():
-        _resolve(plan, f"detectors.training.attacks.{name}", settings)
+    _resolve(scenario, plan, "detectors.training.attacks", scenario.detectors.training.attacks or {})
     usual = source.monitored + [host for stream in benign + attacks for host in plan.servers(stream.targets)]
     placed = _place_detectors(scenario, plan, usual)
     peer_groups = make_peer_groups(plan, sorted(set().union(*placed.values())), scenario.gossip)
@@ -262,13 +263,15 @@ def _is_unforeseen(entry: Stream | Replay) -> bool:
     return isinstance(entry, Stream) and entry.unforeseen
 
 
-def _resolve(plan: Plan, key: str, settings: Stream) -> ResolvedStream:
-    clients, targets = (
-        plan.resolve(settings.source, f"{key}.from"),
-        plan.resolve(settings.to, f"{key}.to", balancers=True),
-    )
-    plan.check_reach(clients, targets, f"{key}.to")
-    return ResolvedStream(key, settings, clients, targets)
+def _resolve(scenario: Scenario, plan: Plan, section: str, streams: dict[str, Stream]) -> list[ResolvedStream]:
+    kinds, resolved = all_kinds(scenario.kinds), []
+    for name, settings in streams.items():
+        key = f"{section}.{name}"
+        clients = plan.resolve(settings.source, f"{key}.from")
+        targets = plan.resolve(settings.to, f"{key}.to", balancers=True)
+        plan.check_reach(clients, targets, f"{key}.to")
+        resolved.append(ResolvedStream(key, settings, kinds[settings.kind], clients, targets))
+    return resolved
 
 
 def _place_detectors(scenario: Scenario, plan: Plan, usual: list[int]) -> dict[str, list[int]]:

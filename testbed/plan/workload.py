@@ -10,9 +10,9 @@ from numba import njit
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import ResolvedStream, Site
 from topology import port_maps
-from topology.plan import Plan
-from topology.transit import JOURNEY, severed
-from traffic.flows import FLOW, PACKET, REFUSED, SYN, TCP
+from topology.plan import FORGED, Plan
+from topology.transit import FORGED_DESTINATION, FORGED_SOURCE, JOURNEY, severed
+from traffic.flows import FLOW, IN_TURNS, PACKET, REFUSED, SYN, TCP
 from traffic.generate import generate, spans
 from traffic.meter import IDLE_S
 from traffic.outages import OUTAGE, Outages
@@ -45,6 +45,7 @@ class Workload:
     attacks: list[Attack]  # what `attack` 1, 2, ... stand for
     port_maps: np.ndarray
     public: np.ndarray  # by flow: the client's address as its server sees it
+    forged: np.ndarray  # by flow: the address that its client sends from, if that is spoofed; else 0
     outages: Outages = field(default_factory=Outages)
 
     def schedule(self) -> Schedule:
@@ -59,7 +60,8 @@ class Workload:
             return table
 
         script, outages = None if self.script is None else renumbered(self.script), renumbered(self.outages.rows)
-        return replace(self, flows=self.flows[rows], script=script, public=self.public[rows], outages=Outages(outages))
+        by_flow = {"flows": self.flows[rows], "public": self.public[rows], "forged": self.forged[rows]}
+        return replace(self, **by_flow, script=script, outages=Outages(outages))
 
     def packets(self, step: float) -> Iterator[np.ndarray]:
         """The schedule, `step` seconds at a time."""
@@ -69,13 +71,13 @@ class Workload:
 
     def journeys(self, planned: np.ndarray, plan: Plan) -> np.ndarray:
         journeys = np.empty(len(planned), JOURNEY)
-        _journeys(planned, self.flows, plan.owner, journeys)
+        _journeys(planned, self.flows, self.forged, plan.owner, journeys)
         return journeys
 
     def seen(self, planned: np.ndarray, sightings: np.ndarray, plan: Plan) -> np.ndarray:
         """The PACKETs that those SIGHTINGs of rows of `planned` show."""
         packets = np.empty(len(sightings), PACKET)
-        _seen(planned, sightings, self.flows, self.public, plan.address, plan.owner, packets)
+        _seen(planned, sightings, self.flows, self.public, self.forged, plan.address, plan.owner, packets)
         return packets
 
 
@@ -95,11 +97,13 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
     recorded, script = site.source.part(randomness.purpose, duration)
     attacks = [Attack(name, name, recorded=True) for name in site.source.categories]
     parts, repeats = [recorded], dict.fromkeys((burst.stream.name for burst in bursts), 0)
+    sources = [np.zeros(len(recorded), np.uint32)]
     for burst in bursts:
         stream, settings = burst.stream, burst.stream.settings
         repeats[stream.name] += 1
         part = generate(
             settings,
+            stream.kind,
             stream.clients,
             stream.targets,
             burst.span,
@@ -113,11 +117,15 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
             part["attack"] = len(attacks)
         part["seed"] = randomness(f"{stream.name} packets", repeats[stream.name]).integers(1 << 32, size=len(part))
         parts.append(part)
+        sources.append(np.zeros(len(part), np.uint32))
+        if settings.spoof:
+            rng = randomness(f"{stream.name} sources", repeats[stream.name])
+            sources[-1][:] = rng.integers(int(FORGED[1]), int(FORGED[-1]), len(part))
     recorded["seed"] = randomness("recorded packets").integers(1 << 32, size=len(recorded))
 
     flows = np.concatenate([part.view(np.uint8) for part in parts]).view(FLOW)
     order = flows["start"].argsort(kind="stable")
-    flows = flows.take(order)
+    flows, forged = flows.take(order), np.concatenate(sources).take(order)
     if script is not None:
         script["flow"] = order.argsort()[script["flow"]]
     turns, stretches = (
@@ -125,19 +133,19 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
         [next(p) for _, p in groupby(site.timeline, lambda p: p.absent.tobytes())],
     )
     cuts = flows["start"].searchsorted([phase.start for phase in stretches[1:]])
-    for phase, part in zip(stretches, np.split(flows, cuts), strict=True):
-        part["server"] = port_maps.balance(plan, part["client"], part["target"], turns, phase.absent)
+    for phase, part, spoofed in zip(stretches, np.split(flows, cuts), np.split(forged, cuts), strict=True):
+        part["server"] = port_maps.balance(plan, part["client"], part["target"], turns, phase.absent, spoofed)
     flows["lag"] = plan.trip(flows["client"], flows["server"]) + _ANSWER_S
     # A recorded flow keeps its port, unless a NAT or a balancer has to know it by one.
     ported = (order >= len(recorded)) | port_maps.rewritten(plan, flows["client"], flows["server"])
     flows["sport"][ported], table = port_maps.assign_ports(
-        plan, flows if ported.all() else flows[ported], randomness("ports")
+        plan, flows if ported.all() else flows[ported], randomness("ports"), forged[ported] > 0
     )
-    public = plan.public(flows["client"], flows["server"])
-    return Workload(duration, flows, script, attacks, table, public, _outages(site, flows))
+    public = plan.public(flows["client"], flows["server"], forged)
+    return Workload(duration, flows, script, attacks, table, public, forged, _outages(site, flows, forged))
 
 
-def _outages(site: Site, flows: np.ndarray) -> Outages:
+def _outages(site: Site, flows: np.ndarray, forged: np.ndarray) -> Outages:
     """When a link that is down, or a partition, lies between the two ends of a flow."""
     times = pairwise([*(phase.start for phase in site.timeline), np.inf])
     phases = [(phase, span) for phase, span in zip(site.timeline, times, strict=True) if phase.cuts_something]
@@ -150,14 +158,16 @@ def _outages(site: Site, flows: np.ndarray) -> Outages:
         during = np.arange(all_ended.searchsorted(start), starts.searchsorted(end))
         during = during[ends[during] >= start]
         client, target, server = (flows[name][during] for name in ("client", "target", "server"))
-        cut = during[severed(site.plan, phase, client, server, target != server)]
+        cut = during[severed(site.plan, phase, client, server, target != server, forged[during] > 0)]
         rows.append(np.zeros(len(cut), OUTAGE))
         rows[-1]["flow"], rows[-1]["start"], rows[-1]["end"] = cut, start, end
     return Outages(np.concatenate(rows))
 
 
 @njit(cache=True, nogil=True)
-def _journeys(planned: np.ndarray, flows: np.ndarray, owner: np.ndarray, journeys: np.ndarray) -> None:
+def _journeys(
+    planned: np.ndarray, flows: np.ndarray, forged: np.ndarray, owner: np.ndarray, journeys: np.ndarray
+) -> None:
     for row in range(len(planned)):
         p, j = planned[row], journeys[row]
         flow = flows[p.flow]
@@ -167,6 +177,7 @@ def _journeys(planned: np.ndarray, flows: np.ndarray, owner: np.ndarray, journey
             owner[flow.client if p.back else flow.server],
         )
         j.balancer = flow.target if flow.target != flow.server else -1
+        j.forged = (FORGED_DESTINATION if p.back else FORGED_SOURCE) if forged[p.flow] else 0
 
 
 @njit(cache=True, nogil=True)
@@ -175,6 +186,7 @@ def _seen(
     sightings: np.ndarray,
     flows: np.ndarray,
     public: np.ndarray,
+    forged: np.ndarray,
     address: np.ndarray,
     owner: np.ndarray,
     packets: np.ndarray,
@@ -184,11 +196,12 @@ def _seen(
         p = planned[s.row]
         flow = flows[p.flow]
         at_client = s.node == owner[flow.client]
-        client = address[flow.client] if at_client else public[p.flow]
+        client = (forged[p.flow] or address[flow.client]) if at_client else public[p.flow]
         server = address[flow.server if s.node == owner[flow.server] else flow.target]
         seen.src, seen.dst = (server, client) if p.back else (client, server)
         seen.sport, seen.dport = (flow.dport, flow.sport) if p.back else (flow.sport, flow.dport)
         seen.time, seen.node, seen.outgoing = s.time, s.node, p.back != at_client
         seen.seq, seen.ack, seen.size, seen.proto, seen.flags = p.seq, p.ack, p.size, flow.proto, p.flags
         opening = flow.proto != TCP or p.flags & SYN != 0 or flow.state == REFUSED
-        seen.reply = p.back and opening and flow.packets_out > 0 and p.time - flow.start < IDLE_S
+        answers = flow.state == IN_TURNS or (opening and flow.packets_out > 0 and p.time - flow.start < IDLE_S)
+        seen.reply = p.back and answers

@@ -15,7 +15,8 @@ Times are seconds from the run's start; the pcaps count them from 1970. Sizes ar
 testbed's own.
 
 - `flows`: each flow as it was sent, cut off at the run's end. `src` and `dst` are what its client sees;
-  `src_after_nat` and `dst_after_balancer`, what its server sees. `testbed inspect` reads this file.
+  `src_after_nat` and `dst_after_balancer`, what its server sees. A spoofed flow has its forged address in `src`,
+  and its true sender in `client`. `testbed inspect` reads this file.
 - `windows`: the features that each monitored host measured, and the label by which it was scored. They are
   empty where its detector was stopped.
 - `labels`: each attack's first and last packet, once for each monitored host that it reached.

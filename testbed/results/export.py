@@ -44,7 +44,7 @@ def export_run(run: Path, out: Path | None, layout: TableFormat, pcap: Pcap, pro
         problem = f"each pcap would take {size / 2**30:,.1f} GiB, over the limit of {MAX_PCAP_BYTES >> 30} GiB"
         raise InputError(f"{run}: {problem}; add --pcap {'headers' if pcap == 'full' else 'none'}")
     tables = {
-        "flows": _flow_table(stored, flows, workload.public, nodes),
+        "flows": _flow_table(stored, flows, workload, nodes),
         "windows": _window_table(windows, stored.manifest["window_s"]),
         "labels": _attack_table(stored, nodes),
     }
@@ -64,8 +64,10 @@ def _workload(stored: RunFolder, windows: int) -> Workload:
         duration = windows * window
     script = stored.rows("script", PLANNED) if (stored.folder / "script.parquet").exists() else None
     outages = stored.rows("outages", OUTAGE) if (stored.folder / "outages.parquet").exists() else None
-    public = stored.table("flows")["public"].to_numpy(writable=True)
-    return Workload(duration, stored.rows("flows", FLOW), script, [], np.zeros(0), public, Outages(outages))
+    table = stored.table("flows")
+    public = table["public"].to_numpy(writable=True)
+    forged = table["forged"].to_numpy(writable=True) if "forged" in table else np.zeros_like(public)  # an earlier run
+    return Workload(duration, stored.rows("flows", FLOW), script, [], np.zeros(0), public, forged, Outages(outages))
 
 
 def _as_sent(workload: Workload, progress: Progress) -> np.ndarray:
@@ -85,7 +87,7 @@ def _as_sent(workload: Workload, progress: Progress) -> np.ndarray:
     return flows
 
 
-def _flow_table(stored: RunFolder, flows: np.ndarray, public: np.ndarray, nodes: pl.DataFrame) -> pl.DataFrame:
+def _flow_table(stored: RunFolder, flows: np.ndarray, workload: Workload, nodes: pl.DataFrame) -> pl.DataFrame:
     def column(name: str) -> pl.Series:
         return pl.Series(np.ascontiguousarray(flows[name]))
 
@@ -95,19 +97,20 @@ def _flow_table(stored: RunFolder, flows: np.ndarray, public: np.ndarray, nodes:
 
     address, names = nodes["address"].to_numpy(), nodes["name"]
     protocols = {TCP: "tcp", UDP: "udp", ICMP: "icmp", OTHER: str(OTHER)}
-    states = column("state").replace_strict({number: name for name, number in STATES.items()}, return_dtype=pl.String)
+    states = column("state").set(column("proto") != TCP, None)
+    states = states.replace_strict({number: name for name, number in STATES.items()}, return_dtype=pl.String)
     labels = pl.Series(["unlabelled", "benign", *map(_attack_label, stored.manifest["attack_numbers"])])
     table = {
         "start": column("start").round(6),
         "duration": column("duration").round(6),
-        "src": spelled(address[flows["client"]]),
+        "src": spelled(np.where(workload.forged, workload.forged, address[flows["client"]])),
         "sport": column("sport"),
         "dst": spelled(address[flows["target"]]),
         "dport": column("dport"),
         "proto": column("proto").replace_strict(protocols, return_dtype=pl.String),
-        "state": states.set(column("proto") != TCP, None),
+        "state": states,
         **{name: column(name) for name in ("packets_out", "packets_back", "bytes_out", "bytes_back")},
-        "src_after_nat": spelled(public),
+        "src_after_nat": spelled(workload.public),
         "dst_after_balancer": spelled(address[flows["server"]]),
         "client": names.gather(column("client")),
         "server": names.gather(column("server")),

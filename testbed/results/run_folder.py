@@ -82,7 +82,9 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         nan_to_null=True,
     ).write_parquet(folder / "windows.parquet")
     score_table(site, models, outcome.scores).write_parquet(folder / "scores.parquet")
-    _table(workload.flows).with_columns(public=workload.public).write_parquet(folder / "flows.parquet")
+    _table(workload.flows).with_columns(public=workload.public, forged=workload.forged).write_parquet(
+        folder / "flows.parquet"
+    )
     _table(outcome.datagrams).write_parquet(folder / "gossip.parquet")
     save_explanations(folder, site, models, outcome.explanations)
     if workload.script is not None:

@@ -39,7 +39,8 @@ def digest(*parts: Any) -> str:
 
 @cache
 def sources() -> str:
-    return digest([path.read_text("utf-8") for name in _PACKAGES for path in sorted(_ROOT.glob(f"{name}/**/*.py"))])
+    paths = [path for name in _PACKAGES for path in sorted(_ROOT.glob(f"{name}/**/*.py"))]
+    return digest([path.read_text("utf-8") for path in (*paths, _ROOT / "traffic" / "kinds.yaml")])
 
 
 @cache

@@ -45,6 +45,7 @@ class DataSet:
         arrays = site.source.arrays()
         recorded = [hashlib.sha256(a[name].tobytes()).hexdigest() for a in arrays for name in a.dtype.names or ()]
         shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
+        shaping.append([stream.kind.model_dump_json() for stream in site.benign + site.attacks])
         seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)
         varied = self.purpose, seed, shape, bool(self.needs)
         return cache.digest(cache.code(), shaping, recorded, site.names, site.window, *varied)

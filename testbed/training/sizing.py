@@ -9,7 +9,7 @@ from notation import SettingError
 from testbed.config.scenario import Scenario, open_scenario, validate
 from testbed.plan.seeds import Purpose
 from testbed.plan.site import ResolvedStream, Site, make_site
-from traffic.kinds import ATTACKS
+from traffic.kinds import built_in
 
 EPISODE_WINDOWS = 400
 TRAIN_WINDOWS, TRAIN_HOST_WINDOWS = 32_000, 400_000
@@ -69,7 +69,7 @@ def packets_per_window(site: Site) -> float:
 
 
 def training_attacks(site: Site) -> list[ResolvedStream]:
-    """The attacks to learn from. A scenario that has none is taught every kind, along its first stream."""
+    """The attacks to learn from. A scenario that has none is taught every built-in one, along its first stream."""
     if site.attacks or site.source.finite:
         return site.attacks
     stream = site.benign[0]
@@ -80,15 +80,21 @@ def training_attacks(site: Site) -> list[ResolvedStream]:
         "swing": 0,
         "abandon": 0,
         "port": None,
+        "spoof": False,
     }
     return [
-        replace(stream, name=f"attacks.{kind}", settings=stream.settings.model_copy(update=plain | {"kind": kind}))
-        for kind in ATTACKS
+        replace(
+            stream,
+            name=f"attacks.{name}",
+            settings=stream.settings.model_copy(update=plain | {"kind": name}),
+            kind=built_in().kinds[name],
+        )
+        for name in built_in().attacks
     ]
 
 
 def _traffic(scenario: Scenario) -> tuple:
-    return scenario.topology, scenario.traffic, scenario.attacks, scenario.detectors.hosts
+    return scenario.topology, scenario.kinds, scenario.traffic, scenario.attacks, scenario.detectors.hosts
 
 
 def _one_copy(site: Site) -> Site:

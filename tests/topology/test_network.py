@@ -108,7 +108,7 @@ def test_planned_pings_cross_nat_and_balancer_by_their_id(in_seal):
         from scapy.layers.inet import ICMP, IP, Ether
 
         network, seen = Network(plan), []
-        network.arm(np.array(port_maps, MAPPED_PORT))
+        network.arm(np.array([(*row, False) for row in port_maps], MAPPED_PORT))
 
         def cross(sender, receiver, to, kind, number):
             with network.inside(network.name(receiver)):

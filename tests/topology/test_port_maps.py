@@ -23,7 +23,7 @@ def routed(count, seconds, seed, clients=10):
 @given(st.integers(0, 3000), st.floats(1, 5000), st.integers(0, 99), st.integers(1, 250))
 def test_a_port_stands_for_one_client_and_backend(count, seconds, seed, clients):
     flows, port_maps = routed(count, seconds, seed, clients)
-    by_port = {port: (client, target, server) for client, target, server, port in port_maps.tolist()}
+    by_port = {port: (client, target, server) for client, target, server, port, _ in port_maps.tolist()}
     assert len(by_port) == len(port_maps)
     assert all(by_port[port] == tuple(ends) for port, *ends in flows[["sport", "client", "target", "server"]].tolist())
     assert all(1024 <= port < LIVE_PORT for port in by_port)

@@ -8,15 +8,17 @@ from scapy.layers.l2 import Ether
 from traffic import frames
 from traffic.flows import ACK, FLOW, ICMP, OTHER, PACKET, SYN, TCP, UDP
 from traffic.generate import generate, spans
-from traffic.kinds import KINDS
+from traffic.kinds import built_in
 from traffic.meter import Meter
 from traffic.schedule import Schedule
 from traffic.settings import Stream
 
+KINDS = built_in().kinds
+
 
 def make_flows(kind, seconds=10, seed=0, rate="5/s", **settings):
     stream = Stream.model_validate({"kind": kind, "from": "a", "to": "b", "rate": rate} | settings)
-    flows = generate(stream, [0, 1], [2, 3], (0, seconds), seconds, np.random.default_rng(seed))
+    flows = generate(stream, KINDS[kind], [0, 1], [2, 3], (0, seconds), seconds, np.random.default_rng(seed))
     flows["sport"], flows["seed"], flows["lag"] = 1024 + np.arange(len(flows)) % 60000, np.arange(len(flows)), 0.01
     return flows
 
@@ -126,13 +128,13 @@ def test_patched_frames_are_the_ones_scapy_builds(proto, src, dst, sport, dport,
     layer = {
         TCP: inet.TCP(sport=sport, dport=dport, seq=seq, ack=seq // 3, flags=flags, window=64240),
         UDP: inet.UDP(sport=sport, dport=dport),
-        ICMP: inet.ICMP(id=sport),
+        ICMP: inet.ICMP(id=sport, seq=seq // 3 % 2**16),
         OTHER: sport.to_bytes(2) + dport.to_bytes(2),
     }[proto]
     addresses = {name: ".".join(map(str, value.to_bytes(4))) for name, value in (("src", src), ("dst", dst))}
     built = (
         Ether(src="02:00:00:00:00:01", dst="02:00:ff:ff:ff:02")
-        / inet.IP(**addresses, tos=seq % 2 * 0x0C, id=0, flags="DF", proto=proto)
+        / inet.IP(**addresses, tos=seq % 2 * 0x0C, id=0 if proto == TCP else seq // 3 % 2**16, flags="DF", proto=proto)
         / layer
     )
     built /= bytes(size + 14 - len(built))

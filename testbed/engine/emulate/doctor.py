@@ -111,7 +111,7 @@ def _examine_translation() -> Iterator[Finding]:
     public, balancer = plan.nats["gate"], plan.balancers["store"]
     policies = get_args(Balancer.model_fields["policy"].annotation)
     balancing = [rules.live_balancer(plan, replace(balancer, policy=policy)) for policy in policies]
-    port_maps = np.array([(0, balancer.node, host, FIRST_PORT + host) for host in balancer.backends], MAPPED_PORT)
+    port_maps = np.array([(0, balancer.node, h, FIRST_PORT + h, False) for h in balancer.backends], MAPPED_PORT)
     trials = [
         (
             "nftables with NAT",

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from testbed.plan.workload import plan_run
 from traffic.outages import OUTAGE, Outages
 
 ONLY_THE_FLOOD = {"traffic": "null", "attacks__flood": "{at: 0s, for: 2s, rate: 100/s}"}
@@ -70,3 +71,35 @@ def test_a_flow_is_cut_off_in_exactly_its_outages(seconds):
     flows, times = (grid.ravel() for grid in np.meshgrid(np.arange(5), np.arange(0, 11, 0.5)))
     expected = [(flow, int(time)) in seconds for flow, time in zip(flows, times, strict=True)]
     assert outages.cut_off(flows, times).tolist() == expected
+
+
+PINGS = {
+    "kinds": "{pings: {proto: icmp, turns: 20, lasts: 1s}, talk: {like: pings, proto: udp, response: 2kB}}",
+    "traffic": "{browsing: null, lookups: {kind: talk, from: client, rate: 20/s, for: 2s}}",
+    "attacks__flood": "{kind: pings, at: null, for: 2s, rate: 20/s}",
+    "detectors__hosts": "[web, dns, bot]",
+}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_each_turn_is_answered_if_its_own_request_arrived(testbed, engine):
+    run = testbed.run("tests/small.yaml", engine, **PINGS, topology__links__outside__loss="30%")
+    flows = run.table("flows")
+    for hosts, each, sent in (("web", 1, (flows["attack"] > 0).sum()), ("dns", 2, (flows["attack"] == 0).sum())):
+        arrived, answers, opened_here = totals(run, hosts, "packets_in", "packets_out", "flows_out")
+        assert (answers, opened_here) == (each * arrived, 0)
+        assert arrived == pytest.approx(0.7 * 20 * sent, rel=0.1)
+    if engine == "simulate":
+        sent, answered = totals(run, "bot", "packets_out", "packets_in")
+        assert answered == pytest.approx(0.49 * sent, rel=0.1)
+
+
+def test_pings_that_begin_in_an_outage_are_answered_once_it_ends(make_site):
+    settings = [f"{key.replace('__', '.')}={value}" for key, value in PINGS.items()]
+    site = make_site(
+        *settings, "traffic=null", "attacks.flood.for=0.5s", "faults=[{at: 0s, for: 0.7s, link: bot, down: true}]"
+    )
+    planned = plan_run(site).schedule().until(np.inf)
+    through, answers = planned[~planned["back"] & (planned["time"] >= 0.7)], planned[planned["back"]]
+    assert sorted(answers[["flow", "ack"]].tolist()) == sorted(through[["flow", "ack"]].tolist())
+    assert 0 < len(answers) < len(planned) / 2

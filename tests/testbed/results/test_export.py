@@ -14,8 +14,8 @@ from testbed.results import export
 from testbed.results.run_folder import RunFolder
 from testbed.system.progress import View
 from topology.plan import dotted
-from traffic.flows import ICMP, OTHER, TCP, UDP
-from traffic.kinds import ATTACKS, BENIGN_KINDS
+from traffic.flows import ICMP, IN_TURNS, OTHER, TCP, UDP
+from traffic.kinds import built_in
 from traffic.readers import read
 
 HOSTILE = ["=HYPERLINK(1)", "@sum", "'=quoted", "a|b`c", "Zoë, B"]
@@ -33,9 +33,10 @@ def exported(run, folder, layout="csv", pcap="headers"):
 @pytest.fixture(scope="module")
 def generated(tmp_path_factory, small):
     """Every kind of traffic, through a NAT and a balancer."""
+    benign = [kind for kind in built_in().kinds if kind not in built_in().attacks]
     streams = [
         f"{section}.{kind}={{kind: {kind}, from: bot, to: store, rate: 3/s}}"
-        for section, kinds in (("traffic", BENIGN_KINDS), ("attacks", ATTACKS))
+        for section, kinds in (("traffic", benign), ("attacks", built_in().attacks))
         for kind in kinds
     ]
     return simulated(tmp_path_factory.mktemp("generated"), small, *streams, "detectors.false_alerts=120/h")
@@ -85,6 +86,7 @@ def test_reading_an_export_back_gives_the_same_flows_and_labels(request, tmp_pat
     assert np.array(["unlabelled", "benign", *back.categories])[back.flows["attack"] + 1].tolist() == names
     for end in ("client", "target"):
         assert [back.addresses[row] for row in back.flows[end]] == [*map(dotted, address[flows[end]])]
+    flows = flows.with_columns(pl.col("state").replace(IN_TURNS, 0))  # a flow log has states for TCP only
     for column in ("sport", "dport", "proto", "state"):
         assert back.flows[column].tolist() == flows[column].to_list()
     assert back.flows["start"] + back.epoch == pytest.approx(flows["start"].to_numpy(), abs=1e-6)

@@ -47,7 +47,8 @@ class Agent:
         self._members = site.peer_groups[site.peer_group[agent]]
         self._addresses = site.plan.address[site.agents]
         node, self._endpoints = int(site.agents[agent]), set(self._addresses.tolist())
-        self._capture = Capture("eth0", int(site.plan.address[node]), node, job.ring_frames)
+        forwards = node >= site.plan.hosts or node in site.plan.carriers
+        self._capture = Capture("eth0", int(site.plan.address[node]), node, job.ring_frames, forwards)
         here = {number: model for number, model in enumerate(job.models) if site.placed(model.name)[agent]}
         self._meter = WindowMeter(np.zeros(node + 1, np.int64), needs_of(here.values()))
         self._transfers = {n: make_transfer(site, agent, model.name) for n, model in here.items() if model.shares_bytes}
