@@ -156,7 +156,7 @@ class Plugin(Detector):
     def restore(self, saved: Arrays) -> None:
         self.width, self._wide, self._window = int(saved["width"]), saved["wide"].tolist(), float(saved["window"])
         self._seed, self._draws = int(saved["seed"]), tuple(saved["draws"].tolist())
-        self.shares_bytes = bool(saved["shares_bytes"])
+        self.shares_bytes = bool(saved.get("shares_bytes", False))
         self._execute()
         with self._guard(FIT_LIMIT_S):
             self._user = pickle.loads(saved["pickle"].tobytes())
