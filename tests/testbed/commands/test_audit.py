@@ -121,7 +121,7 @@ def test_a_detector_that_reads_the_future_fails(sound):
 
 
 def test_training_on_the_runs_own_stream_fails(sound, monkeypatch):
-    monkeypatch.setattr(episodes, "Dice", lambda purpose, *rest: workload.RandomStreams(0, *rest))
+    monkeypatch.setattr(episodes, "RandomStreams", lambda purpose, *rest: workload.RandomStreams(0, *rest))
     assert not passes("seeds", sound)
 
 

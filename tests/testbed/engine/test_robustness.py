@@ -33,7 +33,7 @@ def test_backends_in_several_subnets_become_peers(make_site):
     assert peer_groups(make_site(*SPREAD, "gossip.graph=subnet"))[1] == ["web3", "web4", "wiki2"]
     learned = make_site(*SPREAD, "gossip.graph=learned")
     assert len(learned.peer_groups) == 1
-    assert sorted(np.array(learned.names)[learned.peer_groups == learned.peer_groups[0]]) == webs
+    assert sorted(np.array(learned.names)[learned.training_group == learned.training_group[0]]) == webs
     assert [*map(len, make_site(*SPREAD, "gossip.graph=learned", "gossip.neighbours=7").peer_groups)] == [6, 3]
 
 
