@@ -33,4 +33,4 @@ class FlowClassifier:
         return suspect / (flows + 10)  # the 10 keeps a few odd flows on quiet hosts from raising an alert
 
     def explain(self):
-        return f"about {self.suspect:.0f} of this host's {self.flows} flows look like an attack"
+        return f"about {self.suspect:.1f} of this host's {self.flows} flows look like an attack"

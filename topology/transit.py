@@ -149,8 +149,15 @@ class DatagramLinks:
             now += self._queued[direction]
         return now
 
+    def backlog(self, now: float) -> dict[int, float]:
+        """By direction: when the last frame leaves of the traffic that is queued now, where that queue will drain."""
+        links = self._links[current(self._timeline, now).start]
+        queues = enumerate(zip(self._queued, self._overflow, strict=True))
+        return {d: now + links[d >> 1].delay + queued for d, (queued, overflow) in queues if queued and not overflow}
+
     def hop(self, direction: int, now: float, size: int, busy: dict[int, float]) -> float | None:
-        """When one of many datagrams leaves a link. They queue behind each other, which `busy` keeps track of."""
+        """When one of many datagrams leaves a link. They queue behind each other and the `backlog`, which `busy`
+        keeps track of. On a link that the traffic overflows, its queue stays as it is."""
         link, draw = self._links[current(self._timeline, now).start][direction >> 1], self._draw
         if draw() < self._overflow[direction]:
             return None
@@ -158,7 +165,7 @@ class DatagramLinks:
         if left < 0:
             return None
         busy[direction] = left
-        return left + self._queued[direction]
+        return left + self._queued[direction] if self._overflow[direction] else left
 
 
 def current(timeline: Sequence[Conditions], now: float) -> Conditions:

@@ -14,7 +14,7 @@ from detector.gossip.routes import places
 from detector.gossip.wire import FETCH, PIECE, Part, piece_count, piece_span
 
 _BACKOFF = 1.25  # lengthens the time-out whenever a piece that was fetched again had only been slow
-_LEAST_TRIES = 4  # time-outs that fit into the deadline
+_LEAST_TRIES = 4  # time-outs that fit into the time that is left, however much they have been lengthened
 
 Addressed = tuple[int, Part]  # with the receiving agent
 
@@ -39,8 +39,7 @@ class Transfer:
     def open(self, window: int, message: bytes, now: float, deadline: float) -> list[Addressed]:
         """Our own message for the window is ready."""
         self.window, self.messages, self._deadline = window, {self._me: message}, deadline
-        self._longest_timeout = max((deadline - now) / _LEAST_TRIES, 0.005)
-        self._timeout = min(self._first_timeout, self._longest_timeout)
+        self._timeout = self._least_timeout = min(self._first_timeout, max((deadline - now) / _LEAST_TRIES, 0.005))
         self._pieces: dict[int, dict[int, bytes]] = {}  # by peer and number
         self._wanted: list[tuple[bool, int, int]] = []  # a heap of (goes last, the peer's rank, number)
         self._awaited: dict[tuple[int, int], float] = {}  # by (peer, number), oldest first: when it was fetched
@@ -69,7 +68,7 @@ class Transfer:
                 heapq.heappush(self._wanted, (False, self._rank[sender], later))
         pieces = self._pieces[sender]
         if number in pieces:
-            self._timeout = min(self._timeout * _BACKOFF, self._longest_timeout)
+            self._timeout *= _BACKOFF
         pieces[number] = part.data
         self._awaited.pop((sender, number), None)
         if len(pieces) == count:
@@ -99,6 +98,7 @@ class Transfer:
                 if number not in self._pieces[peer := self._peers[rank]]:
                     self._awaited[peer, number] = now
                     masks[peer] |= 1 << number
+        self._timeout = max(min(self._timeout, (self._deadline - now) / _LEAST_TRIES), self._least_timeout)
         due = min(self._remind_at, next(iter(self._awaited.values()), math.inf) + self._timeout)
         self.due = due if due < self._deadline and not self.complete else math.inf
         return [(peer, Part(FETCH, self.window, mask)) for peer, mask in masks.items()]

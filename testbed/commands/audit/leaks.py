@@ -16,7 +16,6 @@ from testbed.training.episodes import make_episode
 from testbed.training.sizing import training_attacks, training_site
 
 GIVEAWAY_AUC, CLOCK_AUC = 0.8, 0.62
-_UNUSED = 0xF0000000  # addresses from here on are reserved, and no host has one
 _VARIATIONS = 4  # training episodes whose flows are checked
 
 
@@ -87,7 +86,9 @@ def addresses(audit: Audit) -> list[Finding]:
     if not len(honest) and np.isin(attackers, place[~attack]).all():
         return [(True, "not tested, since attacks and benign traffic come from the same addresses")]
     traded = known.copy()
-    traded[attackers] = _UNUSED + np.arange(len(attackers))  # for those that find nobody to trade with
+    # Those that find nobody to trade with get the unused addresses that follow the honest ones.
+    following = public[~attack].max(initial=0) + np.arange(2 * len(known), dtype=np.uint32)
+    traded[attackers] = np.setdiff1d(following, known)[: len(attackers)]
     traded[attackers[: len(honest)]], traded[honest] = known[honest], known[attackers[: len(honest)]]
     moved, findings = audit.observe(replace(observed.workload, public=traded[place])), []
     for model in models:

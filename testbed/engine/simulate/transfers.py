@@ -48,7 +48,7 @@ class SimulatedTransfers:
         """Returns when each agent had all its peers' messages, for those that did."""
         order, finished, timers = itertools.count(), dict[int, float](), dict.fromkeys(messages, math.inf)
         events: list[Any] = [(opened, next(order), agent, _START) for agent in messages]
-        busy: dict[int, float] = {}  # by link direction: when its last frame leaves
+        busy = self.links.backlog((window + 1) * self._site.window)  # by link direction: when its last frame leaves
         while events and events[0][0] <= deadline:
             now, _, agent, event = heapq.heappop(events)
             sends: list[Addressed]

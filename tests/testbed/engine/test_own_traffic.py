@@ -16,6 +16,7 @@ from testbed.commands.run import run_site
 from testbed.commands.score import rescore
 from testbed.engine.observation import observe
 from testbed.engine.simulate.simulation import Simulation
+from testbed.engine.simulate.transfers import SimulatedTransfers
 from testbed.engine.window_meter import WindowMeter
 from testbed.metrics.gossip import gossip_by_detector
 from testbed.plan.seeds import Purpose, RandomStreams
@@ -27,14 +28,13 @@ from testbed.training import sizing
 from testbed.training.data_set import DataSet
 from testbed.training.episodes import make_episode
 from testbed.training.prepare import prepare
+from topology.plan import FORGED
 from traffic.flows import ACK, PACKET, SYN, TCP
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 QUICK = ("detectors.false_alerts=120/h", "detectors.hosts=web")
 OWN_ADDRESSES = ("topology.nat=null", "traffic.browsing.from=client", "traffic.lookups.from=client")
 SOURCE = """
-import numpy as np
-
 class Counter:
     needs = ["flows", "packets"]
     def score(self, window, peers):
@@ -66,10 +66,10 @@ class Floats:
 
 class Blacklist:
     needs = "flows"
-    def __init__(self, addresses):
-        self.addresses = addresses
+    def __init__(self, lowest):
+        self.lowest = lowest
     def score(self, window, peers):
-        return np.isin(window.flows["src"], self.addresses).sum()
+        return (window.flows["src"] >= self.lowest).sum()
 
 class Unasked:
     def score(self, window, peers):
@@ -144,10 +144,15 @@ def test_only_for_detectors_that_see_addresses_do_other_hosts_attack(make_site):
     assert len({frozenset(varied["client"][varied["attack"] == n]) for n in range(1, varied["attack"].max())}) > 1
 
 
-def test_the_audit_fails_a_detector_that_knows_only_the_attackers_addresses(make_site, mine):
+@pytest.mark.parametrize("spoof", ["false", "true"])
+def test_the_audit_fails_a_detector_that_knows_only_the_attackers_addresses(make_site, mine, spoof):
     plan = make_site(*OWN_ADDRESSES).plan
-    blacklist = {"use": f"{mine}:Blacklist", "addresses": plan.address[plan.resolve(["bot"], "")].tolist()}
-    site = make_site(*QUICK, *OWN_ADDRESSES, running(blacklist, f"{mine}:Counter"))
+    blacklist = {"use": f"{mine}:Blacklist", "lowest": int(plan.address[plan.names.index("bot1")])}
+    if spoof == "true":
+        blacklist["lowest"] = int(FORGED[0])
+    site = make_site(
+        *QUICK, *OWN_ADDRESSES, f"attacks.flood={{spoof: {spoof}, rate: 5/s}}", running(blacklist, f"{mine}:Counter")
+    )
     findings = CHECKS["addresses"](Audit(site, prepare(site, lambda *_: None)[0]))
     assert [passed for passed, _ in findings] == [False, True]
 
@@ -168,6 +173,19 @@ def test_16_kib_from_25_hosts_arrive_despite_loss_and_slow_links_delay_only_that
     assert slow["Light"]["wait_ms"] < 20 and slow["Floats"]["wait_ms"] < 20
     assert 24 * 16384 < slow["Bulky"]["bytes_per_agent_s"] < 1.1 * 24 * 16384
     assert slow["Light"]["bytes_per_agent_s"] == 24 * (32 + 74)
+
+
+def test_a_burst_of_traffic_at_the_windows_end_delays_bytes_only_until_it_has_drained(make_site):
+    site = make_site(*QUICK, "topology.links.default.rate=10Mbit")
+
+    def waited(queued):
+        transfers, congestion = SimulatedTransfers(site, "always"), np.zeros((2, 2 * len(site.plan.links)))
+        congestion[0] = queued
+        transfers.links.meet(congestion)
+        transfers.exchange(0, dict.fromkeys(range(6), bytes(16384)))
+        return transfers.cost.deliveries["waited"][:, 0].mean()
+
+    assert 0.02 < waited(0.06) - waited(0) < 0.06
 
 
 @pytest.mark.parametrize(
