@@ -28,6 +28,7 @@ class Transfer:
         self._peers = [*members[place + 1 :], *members[:place]]
         self._rank = {peer: rank for rank, peer in enumerate(self._peers)}
         self._in_flight, self._first_timeout = in_flight, timeout
+        self._learnt_timeout = 0.0  # the last that proved too short, lengthened; it fades from window to window
         self._early: dict[int, Part] = {}  # by peer: a first piece that came before our own message was ready
         self.messages: dict[int, bytes] = {}  # by agent: those of this window that are whole
         self.window, self.due = -1, math.inf  # `due` is when `wake` wants to be called
@@ -39,13 +40,15 @@ class Transfer:
     def open(self, window: int, message: bytes, now: float, deadline: float) -> list[Addressed]:
         """Our own message for the window is ready."""
         self.window, self.messages, self._deadline = window, {self._me: message}, deadline
-        self._timeout = self._least_timeout = min(self._first_timeout, max((deadline - now) / _LEAST_TRIES, 0.005))
+        self._least_timeout = min(self._first_timeout, max((deadline - now) / _LEAST_TRIES, 0.005))
+        self._learnt_timeout /= _BACKOFF
+        self._timeout = max(self._least_timeout, self._learnt_timeout)
         self._pieces: dict[int, dict[int, bytes]] = {}  # by peer and number
         self._wanted: list[tuple[bool, int, int]] = []  # a heap of (goes last, the peer's rank, number)
         self._awaited: dict[tuple[int, int], float] = {}  # by (peer, number), oldest first: when it was fetched
         self._timeouts: Counter[tuple[int, int]] = Counter()
         self._in_order = 0  # peers before this rank may be fetched from
-        self._remind_at = now + self._timeout
+        self._remind_at = now + self._least_timeout
         first = self._piece(0)
         sends = [(peer, first) for peer in reversed(self._peers)]
         early, self._early = self._early, {}
@@ -67,8 +70,9 @@ class Transfer:
             for later in range(1, count):
                 heapq.heappush(self._wanted, (False, self._rank[sender], later))
         pieces = self._pieces[sender]
-        if number in pieces:
+        if number and number in pieces:
             self._timeout *= _BACKOFF
+            self._learnt_timeout = max(self._learnt_timeout, self._timeout)
         pieces[number] = part.data
         self._awaited.pop((sender, number), None)
         if len(pieces) == count:

@@ -13,9 +13,11 @@ from detector.interface import Traffic
 from detector.settings import CATALOGUE
 from notation import InputError
 from testbed.config.document import Document, Place
+from testbed.engine.gossip_setup import head_start
 from testbed.engine.models import needs_of
 from testbed.engine.observation import observe, restarts
 from testbed.engine.simulate.decisions import Decisions, explanations_of
+from testbed.engine.simulate.transfers import Surroundings
 from testbed.engine.window_meter import WindowMeter
 from testbed.metrics.detector_entry import measure_all
 from testbed.metrics.gossip import measure_cost
@@ -58,8 +60,9 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         decisions = {model.name: Decisions(site, model, features, heard, truth, poisoning) for model in models}
         if following := [own for own in decisions.values() if own.follows]:
             for window, (traffic, congestion) in enumerate(_replay(stored, site, needs_of(models), features)):
+                surroundings = Surroundings(congestion, decided[:, window], head_start(site, models))
                 for own in following:
-                    own.follow(window, traffic, congestion)
+                    own.follow(window, traffic, surroundings)
                 view.progress("Scoring the run's traffic", (window + 1) / heard.shape[1])
         for own in decisions.values():
             if not own.follows:

@@ -6,7 +6,7 @@ import numpy as np
 
 from detector.gossip import wire
 from detector.gossip.alerts import Alerts
-from detector.gossip.exchange import Exchange, PublishedExchange
+from detector.gossip.exchange import TICKS, Exchange, PublishedExchange
 from detector.gossip.transfer import Transfer
 from notation import SettingError
 from testbed.engine.models import Model
@@ -16,6 +16,7 @@ from traffic.flows import MTU
 
 _QUEUED_S = 0.005  # of pieces that a transfer may keep waiting on its slowest link
 _IN_FLIGHT = 4, 64  # pieces: the least and the most
+_HEAD_START_S = 0.05
 _ANSWER_S = 0.02  # that a busy peer may take
 
 
@@ -34,6 +35,11 @@ def make_exchange(site: Site, agent: int, width: int) -> Exchange:
         return Exchange(*common)
     nodes = site.agents[members]
     return PublishedExchange(*common, hop=float(np.max(site.plan.trip(nodes, nodes))))
+
+
+def head_start(site: Site, models: Sequence[Model]) -> float:
+    """The longest that a host holds back its bytes while it waits for its peers' floats."""
+    return min(_HEAD_START_S, site.scenario.gossip.deadline / TICKS) if message_width(models) else 0.0
 
 
 def make_transfer(site: Site, agent: int, detector: str) -> Transfer:

@@ -10,7 +10,7 @@ import numpy as np
 from detector.interface import ROUND, Traffic
 from testbed.engine.models import Model
 from testbed.engine.outcome import EXPLANATION, from_masks
-from testbed.engine.simulate.transfers import SimulatedTransfers
+from testbed.engine.simulate.transfers import SimulatedTransfers, Surroundings
 from testbed.engine.step import Delivered, HostDetector, step
 from testbed.plan.analyst import Analyst, judged
 from testbed.plan.poisoning import Poisoning
@@ -42,10 +42,10 @@ class Decisions:
         self.transfers = SimulatedTransfers(site, model.name) if model.shares_bytes else None
         self.follows = bool(model.needs or model.shares_bytes)  # it takes each window through `follow`
 
-    def follow(self, window: int, traffic: Sequence[Traffic], congestion: np.ndarray) -> None:
+    def follow(self, window: int, traffic: Sequence[Traffic], surroundings: Surroundings) -> None:
         """Decide the next window, while its traffic and the state of the links are at hand."""
         if self.transfers:
-            self.transfers.links.meet(congestion)
+            self.transfers.meet(surroundings)
         self.advance(window, window + 1, lambda *_: None, traffic)
 
     def advance(self, first: int, last: int, progress: Progress, traffic: Sequence[Traffic] = ()) -> None:

@@ -6,12 +6,13 @@ import numpy as np
 
 from detector.gossip.exchange import START_S
 from detector.window import FEATURES
-from testbed.engine.gossip_setup import message_width
+from testbed.engine.gossip_setup import head_start, message_width
 from testbed.engine.models import Model, needs_of
 from testbed.engine.observation import observe
 from testbed.engine.outcome import MASK_BYTES, Outcome
 from testbed.engine.simulate.decisions import Decisions, explanations_of
 from testbed.engine.simulate.gossip import SimulatedGossip
+from testbed.engine.simulate.transfers import Surroundings
 from testbed.engine.window_meter import WindowMeter
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.seeds import Purpose, RandomStreams
@@ -33,6 +34,7 @@ class Simulation:
             observe(site, workload, randomness, tail=True, meter=WindowMeter(site.agent_of, needs_of(models))),
             SimulatedGossip(site, message_width(models), randomness),
         )
+        self._head_start = head_start(site, models)
         self._features = np.full((*shape, len(FEATURES)), np.nan, np.float32)
         self._heard, self._decided = np.zeros(shape, f"V{MASK_BYTES}"), np.full(shape, np.nan)
         self.decisions = {m.name: Decisions(site, m, self._features, self._heard, truth, poisoning) for m in models}
@@ -46,9 +48,10 @@ class Simulation:
             congestion[window] = seen.transit.congestion().astype(np.float32)
             self._gossip.links.meet(congestion[window])
             self._gossip.exchange(window, self._running, self._heard, self._decided)
+            surroundings = Surroundings(congestion[window], self._decided[:, window], self._head_start)
             for decisions in self.decisions.values():
                 if decisions.follows:
-                    decisions.follow(window, seen.traffic, congestion[window])
+                    decisions.follow(window, seen.traffic, surroundings)
             progress("Simulating the run", (window + 1) / self._site.windows)
         for decisions in self.decisions.values():
             if not decisions.follows:

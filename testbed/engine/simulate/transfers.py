@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,30 @@ from topology.transit import DatagramLinks
 _START, _WAKE = "start", "wake"
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """What one window's transfers meet."""
+
+    congestion: np.ndarray  # of the links
+    floats_in: np.ndarray  # by agent: when it stopped waiting for its peers' floats
+    head_start: float
+
+
 class SimulatedTransfers:
     """Drives the agents' machines. Their datagrams go link by link, and queue behind each other."""
 
     def __init__(self, site: Site, name: str) -> None:
         self._site, self._nodes = site, site.agents.tolist()
         seed = RandomStreams(Purpose.RUN, site.scenario.seed)("transfers").integers(1 << 32)
-        self.links = DatagramLinks(site.plan, site.timeline, int(seed))
+        self._links = DatagramLinks(site.plan, site.timeline, int(seed))
         self._machines = {
             agent: make_transfer(site, agent, name) for agent in np.flatnonzero(site.placed(name)).tolist()
         }
         self.cost = GossipCost.empty((len(site.agents), site.windows))
+
+    def meet(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._links.meet(surroundings.congestion)
 
     def exchange(self, window: int, messages: dict[int, bytes]) -> dict[int, list[int]]:
         """Takes the messages of the running agents of one peer group. Returns whose each had by the deadline."""
@@ -47,8 +61,9 @@ class SimulatedTransfers:
     def _play(self, window: int, messages: dict[int, bytes], opened: float, deadline: float) -> dict[int, float]:
         """Returns when each agent had all its peers' messages, for those that did."""
         order, finished, timers = itertools.count(), dict[int, float](), dict.fromkeys(messages, math.inf)
-        events: list[Any] = [(opened, next(order), agent, _START) for agent in messages]
-        busy = self.links.backlog((window + 1) * self._site.window)  # by link direction: when its last frame leaves
+        starts = self._surroundings.floats_in.clip(opened, opened + self._surroundings.head_start).tolist()
+        events: list[Any] = sorted((starts[agent], next(order), agent, _START) for agent in messages)
+        busy = self._links.backlog((window + 1) * self._site.window)  # by link direction: when its last frame leaves
         while events and events[0][0] <= deadline:
             now, _, agent, event = heapq.heappop(events)
             sends: list[Addressed]
@@ -62,7 +77,7 @@ class SimulatedTransfers:
             else:
                 sender, part, path = event
                 if path:
-                    if (arrival := self.links.hop(path[0], now, part.size, busy)) is not None:
+                    if (arrival := self._links.hop(path[0], now, part.size, busy)) is not None:
                         heapq.heappush(events, (arrival, next(order), agent, (sender, part, path[1:])))
                     continue
                 if agent not in messages:
@@ -70,8 +85,10 @@ class SimulatedTransfers:
                 sends = self._machines[agent].receive(sender, part, now)
             for receiver, part in sends:
                 self.cost.sent += part.size
-                if (path := self.links.path(self._nodes[agent], self._nodes[receiver], now)) is not None:
+                if (path := self._links.path(self._nodes[agent], self._nodes[receiver], now)) is not None:
                     heapq.heappush(events, (now, next(order), receiver, (agent, part, path)))
+            if self._machines[agent].window != window:  # it has yet to begin
+                continue
             if self._machines[agent].complete:
                 finished.setdefault(agent, now)
             if (due := max(self._machines[agent].due, now)) < timers[agent]:

@@ -16,7 +16,7 @@ from testbed.commands.run import run_site
 from testbed.commands.score import rescore
 from testbed.engine.observation import observe
 from testbed.engine.simulate.simulation import Simulation
-from testbed.engine.simulate.transfers import SimulatedTransfers
+from testbed.engine.simulate.transfers import SimulatedTransfers, Surroundings
 from testbed.engine.window_meter import WindowMeter
 from testbed.metrics.gossip import gossip_by_detector
 from testbed.plan.seeds import Purpose, RandomStreams
@@ -181,7 +181,7 @@ def test_a_burst_of_traffic_at_the_windows_end_delays_bytes_only_until_it_has_dr
     def waited(queued):
         transfers, congestion = SimulatedTransfers(site, "always"), np.zeros((2, 2 * len(site.plan.links)))
         congestion[0] = queued
-        transfers.links.meet(congestion)
+        transfers.meet(Surroundings(congestion, np.zeros(6), 0.0))
         transfers.exchange(0, dict.fromkeys(range(6), bytes(16384)))
         return transfers.cost.deliveries["waited"][:, 0].mean()
 

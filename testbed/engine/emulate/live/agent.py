@@ -20,7 +20,7 @@ from detector.gossip.transfer import Addressed, Transfer
 from detector.interface import Detector
 from notation import RunError
 from testbed.engine.emulate.live.job import Clock, Job
-from testbed.engine.gossip_setup import make_alerts, make_exchange, make_transfer, message_width
+from testbed.engine.gossip_setup import head_start, make_alerts, make_exchange, make_transfer, message_width
 from testbed.engine.models import needs_of
 from testbed.engine.outcome import to_mask
 from testbed.engine.step import Decision, Delivered, HostDetector, step
@@ -52,6 +52,7 @@ class Agent:
         here = {number: model for number, model in enumerate(job.models) if site.placed(model.name)[agent]}
         self._meter = WindowMeter(np.zeros(node + 1, np.int64), needs_of(here.values()))
         self._transfers = {n: make_transfer(site, agent, model.name) for n, model in here.items() if model.shares_bytes}
+        self._head_start = head_start(site, job.models) if self._transfers else 0.0
         self._transferred: Counter[int] = Counter()  # IP bytes sent, by detector
         self._unmetered, self._metered_until = np.zeros(0, PACKET), 0.0
         self._udp, self._wire = stamped_socket(LIVE_PORT), wire.Wire(key, agent, self._members, width)
@@ -143,15 +144,23 @@ class Agent:
         self._serve(end + stagger + START_S)
         self._opened, deadline = self._clock.now(), end + self._site.scenario.gossip.deadline
         self._send(self._exchange.open(window, self._opened, deadline))
+        pending: list[Exchange | Transfer] = [self._exchange]
+        if self._head_start:
+            self._serve(min(self._opened + self._head_start, deadline), lambda: self._exchange.complete)
+            if self._exchange.complete:
+                yield self._delivered(pending.pop(), row)
         for number, transfer in self._transfers.items():
-            self._send_parts(number, transfer.open(window, shared[number].item(), self._opened, deadline))
-        pending: list[Exchange | Transfer] = [self._exchange, *self._transfers.values()]
+            self._send_parts(number, transfer.open(window, shared[number].item(), self._clock.now(), deadline))
+            pending.append(transfer)
         while pending:
             self._serve(deadline, lambda: any(machine.complete for machine in pending))
             pending.remove(ended := next((machine for machine in pending if machine.complete), pending[0]))
-            self._prioritise(self._arithmetic)
-            waited, self._cpu_after_gossip = self._clock.now() - self._opened, time.thread_time()
-            yield self._bytes(ended, row, waited) if isinstance(ended, Transfer) else self._floats(row, waited)
+            yield self._delivered(ended, row)
+
+    def _delivered(self, machine: Exchange | Transfer, row: np.void) -> Delivered:
+        self._prioritise(self._arithmetic)
+        waited, self._cpu_after_gossip = self._clock.now() - self._opened, time.thread_time()
+        return self._bytes(machine, row, waited) if isinstance(machine, Transfer) else self._floats(row, waited)
 
     def _floats(self, row: np.void, waited: float) -> Delivered:
         messages, held = self._messages[self._exchange.window], self._exchange.held[self._exchange.window]
