@@ -94,6 +94,8 @@ class Replay(Settings):
     """When the attacks ran, as rules or a CSV of them; all else is benign. Or a file with a label for each packet."""
     train: Share = Field(0.8, lt=1)
     """The leading share that detectors learn from; its last quarter calibrates them. The rest is replayed."""
+    attacks: Literal["keep", "drop"] = "keep"
+    """`drop` leaves out the flows that are labelled as attacks, and keeps just the background."""
     speed: float = Field(1.0, gt=0, le=1e6)
     """2 replays twice as fast."""
     begin: Seconds = 0.0

@@ -18,6 +18,7 @@ from testbed.plan.site import Site, open_site
 from testbed.training.federation import Federations
 from testbed.training.saved_models import open_models
 from testbed.training.sizing import episode_shape, packets_per_window, training_site
+from traffic.flows import BENIGN
 
 _SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 7e6, 12_000
 _TRAINING_S = 8  # for each learning detector
@@ -82,6 +83,8 @@ def show_estimates(written: Document) -> None:
         for engine in ("emulate", "simulate"):
             print(f"  {engine}: about {spoken(round(e[f'{engine}_s']))} and {e[f'{engine}_mib'] / 1024:.1f} GiB")
         print(f"  training, the first time: about {spoken(round(e['training_s']))}")
+        if site.source.finite and not _has_an_attack(site):
+            print("  no labelled attack falls in the scored part; change `train`, `begin` or `end`, or add `attacks`")
         for name, aim in (
             ("to_be_valid", "to be valid"),
             ("for_latency", "for gossip latency that CPU wait does not inflate"),
@@ -89,6 +92,14 @@ def show_estimates(written: Document) -> None:
             if e[f"slowdown_{name}"] > site.scenario.slowdown:
                 print(f"  emulation here likely needs slowdown={e[f'slowdown_{name}']} {aim}")
     print("The scenario is valid." + (f" Its sweep has {len(swept):,} cells." if len(swept) > 1 else ""))
+
+
+def _has_an_attack(site: Site) -> bool:
+    """After the warm-up, and before the end."""
+    flows, begin = site.source.part(Purpose.RUN, site.duration)[0], site.scenario.warm_up
+    generated = [stream.settings for stream in site.attacks if (stream.settings.at or 0) < site.duration]
+    recorded = (flows["attack"] > BENIGN) & (flows["start"] >= begin)
+    return any(settings.every or (settings.at or 0) >= begin for settings in generated) or bool(recorded.any())
 
 
 def _open(cell: Document) -> Site:

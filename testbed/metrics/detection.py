@@ -142,8 +142,10 @@ class Scorer:
             for attack, delay in zip(truth.attacks, found, strict=True)
         ]
         quiet = watched(scores, truth)
-        incidents = count_incidents(np.flatnonzero((scores > detector.threshold).any(axis=0) & quiet), truth.window)
-        hours = float(quiet.sum() * truth.window / 3600)
+        false = (scores > detector.threshold).any(axis=0) & quiet
+        # An alert that is on where idle time was cut out would have been on all through it.
+        incidents = count_incidents(np.flatnonzero(false), truth.window) + int(truth.cut_seconds(false) / INCIDENT_S)
+        hours = truth.seconds(quiet) / 3600
         return (
             attack_figures(per_attack)
             | false_alert_figures(incidents, hours, self.budget)

@@ -31,6 +31,10 @@ class Source:
         """How many flows and packets that part has."""
         return 0, 0
 
+    def cut_time(self, purpose: Purpose, length: float, window: float) -> dict[int, float]:
+        """By window of that part: the seconds of idle time that were cut out there."""
+        return {}
+
     def arrays(self) -> list[np.ndarray]:
         """All that it holds."""
         return []

@@ -31,6 +31,7 @@ class Truth:
     label: np.ndarray  # (agents, windows): 0 benign, -1 unknown, else the kind of attack, from 1
     attacks: list[Span]
     unscored: list[Span] = field(default_factory=list)  # those that began in the warm-up
+    cut_time: dict[int, float] = field(default_factory=dict)  # by window: a recording's idle seconds left out there
 
     def windows_of(self, attack: Span, after: float = 0.0) -> slice:
         return slice(int(attack.start // self.window), int((attack.end + after) // self.window) + 1)
@@ -46,6 +47,13 @@ class Truth:
         """(windows,): known to be attack-free."""
         return self.clear() & (self.label == BENIGN).all(axis=0)
 
+    def seconds(self, windows: np.ndarray) -> float:
+        """The real time that the marked windows stand for."""
+        return self.window * int(windows.sum()) + self.cut_seconds(windows)
+
+    def cut_seconds(self, windows: np.ndarray) -> float:
+        return sum(seconds for window, seconds in self.cut_time.items() if window < len(windows) and windows[window])
+
     def since(self, start: float) -> "Truth":
         """What comes before that time is unknown, and so is all of an attack that has begun by then."""
         label = self.label.copy()
@@ -53,23 +61,23 @@ class Truth:
         early = [attack for attack in self.attacks if attack.start < start]
         for attack in early:
             label[:, self.windows_of(attack, QUIET_S)] = UNLABELLED
-        return Truth(self.window, label, [attack for attack in self.attacks if attack.start >= start], early)
+        return replace(self, label=label, attacks=[a for a in self.attacks if a.start >= start], unscored=early)
 
     def until(self, windows: int) -> "Truth":
         end = windows * self.window
         attacks = [replace(attack, end=min(attack.end, end)) for attack in self.attacks if attack.start < end]
-        return Truth(self.window, self.label[:, :windows], attacks)
+        return replace(self, label=self.label[:, :windows], attacks=attacks)
 
 
 def join(truths: Sequence[Truth]) -> Truth:
-    """Stretches of equal length, one after another."""
+    """Stretches of equal length, one after another. A recording comes as one."""
     length = truths[0].label.shape[1] * truths[0].window
     attacks = [
         replace(attack, start=attack.start + number * length, end=attack.end + number * length)
         for number, truth in enumerate(truths)
         for attack in truth.attacks
     ]
-    return Truth(truths[0].window, np.concatenate([truth.label for truth in truths], axis=1), attacks)
+    return replace(truths[0], label=np.concatenate([truth.label for truth in truths], axis=1), attacks=attacks)
 
 
 def find_truth(site: Site, workload: Workload) -> Truth:
@@ -79,7 +87,7 @@ def find_truth(site: Site, workload: Workload) -> Truth:
     its packets, since a recording does not say what its attacker meant between them.
     """
     windows = site.windows_in(workload.duration)
-    truth = Truth(site.window, np.zeros((len(site.agents), windows), np.int8), [])
+    truth = Truth(site.window, np.zeros((len(site.agents), windows), np.int8), [], cut_time=workload.cut_time)
     if not site.source.labelled:
         truth.label[:] = UNLABELLED
     kinds = sorted({attack.kind for attack in workload.attacks} | {stream.settings.kind for stream in site.attacks})

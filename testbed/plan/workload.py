@@ -47,6 +47,7 @@ class Workload:
     public: np.ndarray  # by flow: the client's address as its server sees it
     forged: np.ndarray  # by flow: the address that its client sends from, if that is spoofed; else 0
     outages: Outages = field(default_factory=Outages)
+    cut_time: dict[int, float] = field(default_factory=dict)  # see `Source`
 
     def schedule(self) -> Schedule:
         return Schedule(self.flows, self.script, self.outages)
@@ -142,7 +143,8 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
         plan, flows if ported.all() else flows[ported], randomness("ports"), forged[ported] > 0
     )
     public = plan.public(flows["client"], flows["server"], forged)
-    return Workload(duration, flows, script, attacks, table, public, forged, _outages(site, flows, forged))
+    cut_time = site.source.cut_time(randomness.purpose, duration, site.window)
+    return Workload(duration, flows, script, attacks, table, public, forged, _outages(site, flows, forged), cut_time)
 
 
 def _outages(site: Site, flows: np.ndarray, forged: np.ndarray) -> Outages:

@@ -43,6 +43,7 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         "data": data_files(site),
         "duration_s": site.duration,
         "window_s": site.window,
+        "cut_time": [*truth.cut_time.items()],
         "attack_numbers": [attack.name for attack in workload.attacks],
         "attacks": [
             {"name": a.name, "start_s": float(a.start), "end_s": float(a.end), "agents": a.agents}
@@ -196,6 +197,7 @@ class RunFolder:
         heard = np.ascontiguousarray(table["heard"].to_numpy()).view(f"V{MASK_BYTES}").reshape(shape)
         features = table.select(FEATURES).to_numpy(order="c").reshape(*heard.shape, len(FEATURES))
         attacks = [Span(a["name"], a["start_s"], a["end_s"], a["agents"]) for a in self.manifest["attacks"]]
+        cut_time = dict(self.manifest.get("cut_time", ()))  # before format 4, it did not count
         alone = "alone_s" if self.manifest["format"] > 2 else "decided_s"  # when every detector waited for gossip
         label, decided_s, alone_s = (table[name].to_numpy().reshape(shape) for name in ("label", "decided_s", alone))
-        return features, heard, decided_s, alone_s, Truth(window, label, attacks)
+        return features, heard, decided_s, alone_s, Truth(window, label, attacks, cut_time=cut_time)

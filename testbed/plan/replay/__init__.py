@@ -36,6 +36,10 @@ def load_trace(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, Tra
     cut.keep_range(replay.begin, replay.end or np.inf)
     if not len(cut.flows):
         raise SettingError(f"{key}.begin", f"nothing is left between it and `end`; the last flow starts at {last:g}s")
+    if replay.attacks == "drop":
+        cut.keep(cut.flows["attack"] <= BENIGN, "labelled as attacks, and dropped")
+        if not len(cut.flows):
+            raise SettingError(f"{key}.attacks", "every flow is an attack, so dropping them leaves nothing; keep them")
     cut.keep(cut.flows["client"] != cut.flows["target"], "from a host to itself")
     if not len(cut.flows):
         raise SettingError(
@@ -55,7 +59,7 @@ def load_trace(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, Tra
     cut.set_clock(replay)
     trace = Trace(cut.flows, cut.script, *_divide(scenario, replay, key, cut))
     trace.format, trace.categories, trace.monitored = recording.format, recording.categories, monitored
-    trace.skipped, trace.notes = cut.skipped, cut.notes
+    trace.skipped, trace.notes, trace.gaps = cut.skipped, cut.notes, cut.gaps
     if not trace.labelled:
         cut.notes.append("No flow is labelled benign, so an alert outside a known attack is neither true nor false.")
     elif (cut.flows["attack"] > BENIGN).all():

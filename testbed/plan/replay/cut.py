@@ -28,6 +28,7 @@ class Cut:
 
     def __init__(self, recording: Recording) -> None:
         self.flows, self.script = recording.flows, recording.packets
+        self.gaps = np.zeros((0, 2))  # for each one that is cut: when it now ends, and the seconds taken out
         self.skipped, self.notes = dict(recording.skipped), list(recording.notes)
 
     def note(self, count: float, text: str) -> None:
@@ -87,8 +88,12 @@ class Cut:
             self.notes.append(f"The file counts whole {unit}s, so each flow starts at a random moment of its {unit}.")
         times = flows["start"] if self.script is None else self.script["time"]
         gaps = np.diff(times, prepend=times[:1]) / replay.speed
-        self.note((gaps > replay.longest_gap).sum(), f"{{}} idle gaps are cut to {replay.longest_gap:g}s.")
+        self.note(
+            (gaps > replay.longest_gap).sum(),
+            f"{{}} idle gaps are cut to {replay.longest_gap:g}s, and count whole in false alerts an hour.",
+        )
         times[:] = np.minimum(gaps, replay.longest_gap).cumsum()
+        self.gaps = np.column_stack([times, gaps - replay.longest_gap])[gaps > replay.longest_gap]
         flows["duration"] /= replay.speed
         if self.script is not None:
             self.flows = follow(flows, self.script)

@@ -16,18 +16,12 @@ from traffic.settings import Replay
 MOST_MONITORED = 64  # by default
 MOST_HOSTS = 200  # past this many addresses, those that are not monitored become remotes
 MOST_REMOTE_SUBNETS = 32_000
+_NEARLY_ALL, _MANY_PEERS = 0.9, 10  # one host in this share of the flows, with so many servers, was recorded alone
 
 
 def build_network(scenario: Scenario, addresses: list[str], flows: np.ndarray) -> tuple[Plan, np.ndarray, list[int]]:
     """The plan, the node of each address, and the nodes that are monitored by default."""
-    busy = np.bincount(np.concatenate([flows["client"], flows["target"]]), minlength=len(addresses))
-    used = np.flatnonzero(busy)
-    hosts = (row for row in used[np.argsort(-busy[used], kind="stable")].tolist() if _is_host(addresses[row]))
-    busiest = list(islice(hosts, MOST_MONITORED)) or used[:MOST_MONITORED].tolist()
-    servers = (row for row in np.unique(flows["target"]).tolist() if _is_host(addresses[row]))
-    watched = list(islice(servers, MOST_MONITORED + 1))
-    if not 0 < len(watched) <= MOST_MONITORED:
-        watched = busiest
+    used, watched = np.unique([flows["client"], flows["target"]]), _recorded_hosts(addresses, flows)
     detectors, streams = scenario.detectors, [*scenario.traffic.values(), *scenario.attacks.values()]
     lists = [detectors.hosts, *(c.hosts for c in detectors.run), *(n for s in streams for n in (s.source, s.to))]
     real = {addresses[row] for row in (used if len(used) <= MOST_HOSTS else watched)}
@@ -40,6 +34,23 @@ def build_network(scenario: Scenario, addresses: list[str], flows: np.ndarray) -
     node_of = {name: node for node, name in enumerate(plan.names)}
     nodes = np.array([node_of.get(address, -1) for address in addresses])
     return plan, nodes, nodes[watched].tolist()
+
+
+def _recorded_hosts(addresses: list[str], flows: np.ndarray) -> list[int]:
+    """Those whose traffic the recording holds. Of an outside party it has only the few flows with one of them.
+
+    On a small network those are its servers. Otherwise they are the fewest hosts that take part in nearly all flows.
+    """
+    targets = np.unique(flows["target"]).tolist()
+    servers = list(islice((row for row in targets if _is_host(addresses[row])), MOST_MONITORED + 1))
+    ends = np.array([flows["client"], flows["target"]])
+    cover: list[int] = []
+    while ends.shape[1] > (1 - _NEARLY_ALL) * len(flows) and len(cover) < MOST_MONITORED:
+        cover.append(int(np.bincount(ends.ravel()).argmax()))
+        ends = ends[:, (ends != cover[-1]).all(axis=0)]
+        if 0 < len(servers) <= MOST_MONITORED and (len(cover) > 1 or len(servers) < _MANY_PEERS):
+            return servers
+    return [row for row in cover if _is_host(addresses[row])] or servers[:MOST_MONITORED] or cover
 
 
 def _is_host(name: str) -> bool:

@@ -1,5 +1,7 @@
 """A recording that is ready to send, and any stretch of it."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from testbed.plan.seeds import Purpose
@@ -17,6 +19,7 @@ class Trace(Source):
     """Its clock has the part for training first, then that for validation, and then the run's."""
 
     finite = True
+    gaps: np.ndarray  # as `Cut` has them
 
     def __init__(self, flows: np.ndarray, script: np.ndarray | None, validation: float, run: float, end: float) -> None:
         self.flows, self.script = flows, script  # FLOW between the plan's nodes, and PLANNED
@@ -26,6 +29,13 @@ class Trace(Source):
     def seconds(self, purpose: Purpose) -> float:
         start, end = self._parts[purpose]
         return end - start
+
+    def cut_time(self, purpose: Purpose, length: float, window: float) -> dict[int, float]:
+        cut: dict[int, float] = defaultdict(float)
+        for end, seconds in (self.gaps - [self._parts[purpose][0], 0]).tolist():
+            if 0 <= (last_idle := int(end // window) - 1) < length / window - 0.5:
+                cut[last_idle] += seconds
+        return dict(cut)
 
     def arrays(self) -> list[np.ndarray]:
         return [self.flows] if self.script is None else [self.flows, self.script]

@@ -168,7 +168,7 @@ def _add_trade_off(page: Page, scorer: Scorer, detectors: list[Scored]) -> None:
         page.say(f"Not drawn: this run has no {'time free of attacks' if truth.attacks else 'labelled attack'}.")
         return
     for detector, quiet in zip(detectors, watched, strict=True):
-        peaks, hours = np.fmax.reduce(detector.scores), float(quiet.sum() * truth.window / 3600)
+        peaks, hours = np.fmax.reduce(detector.scores), truth.seconds(quiet) / 3600
         # False alerts change only where the threshold passes an attack-free window's highest score.
         levels = np.unique(peaks[quiet])[::-1]
         ranks = np.geomspace(1, len(levels), _THRESHOLDS).round().astype(int) - 1 if len(levels) else []
