@@ -6,6 +6,7 @@ import numpy as np
 
 from traffic.flows import CLOSED, FLOW, HALF_OPEN, IN_TURNS, OPEN, REFUSED, RESET
 from traffic.kinds import Kind, built_in, draw
+from traffic.profiles import STEADY, Load
 from traffic.settings import Stream
 
 LATE_START_S = 3.0  # so that onsets do not line up with windows
@@ -30,31 +31,50 @@ def generate(
     span: tuple[float, float],
     duration: float,
     rng: np.random.Generator,
+    load: Load = STEADY,
 ) -> np.ndarray:
     """FLOWs in order of start, with their shape and ends; the network decides the rest."""
     begin, length = span
     within = min(length, duration - begin)
-    peak = stream.flows_per_s(len(targets)) * (1 + stream.swing)
-    offsets = np.sort(rng.uniform(0, within, rng.poisson(peak * within)))
-    phase = rng.uniform(0, 2 * np.pi)
-    level = (1 + stream.swing * np.sin(phase + 2 * np.pi * offsets / stream.swing_period)) / (1 + stream.swing)
-    if stream.shape == "ramped":
-        level *= offsets / length
-    elif stream.shape == "pulsed":
-        level *= offsets % stream.pulse < stream.pulse * stream.duty
-    offsets = offsets[rng.random(len(offsets)) < level]  # thinning a Poisson process leaves one
+    offsets = np.sort(rng.uniform(0, within, rng.poisson(peak_rate(stream, len(targets), load) * within)))
+    shares = share_of_peak(stream, span, offsets, load, rng)
+    offsets = offsets[rng.random(len(offsets)) < shares]  # thinning a Poisson process leaves one
 
     count = len(offsets)
     flows = np.zeros(count, FLOW)
     flows["start"], flows["proto"] = begin + offsets, kind.protocol
     aims = np.arange(count) % len(targets) if kind.in_order else rng.integers(len(targets), size=count)
     flows["target"] = np.array(targets)[aims]
-    senders, picks = np.array(clients), rng.integers(len(clients), size=count)
-    flows["client"] = senders[(picks + (senders[picks] == flows["target"])) % len(clients)]  # never itself
+    flows["client"] = pick_clients(clients, flows["target"], rng)
     if kind.port:
         flows["dport"] = stream.port or kind.fixed_port or rng.integers(1, 1024, count)
     _fill(flows, kind, stream.abandon, rng)
     return flows
+
+
+def peak_rate(stream: Stream, targets: int, load: Load) -> float:
+    return stream.flows_per_s(targets) * (1 + stream.swing) * load.factors.max()
+
+
+def share_of_peak(
+    stream: Stream, span: tuple[float, float], offsets: np.ndarray, load: Load, rng: np.random.Generator
+) -> np.ndarray:
+    """The stream's rate at those seconds into a span, as a share of its `peak_rate`."""
+    phase = rng.uniform(0, 2 * np.pi)
+    shares = (1 + stream.swing * np.sin(phase + 2 * np.pi * offsets / stream.swing_period)) / (1 + stream.swing)
+    if stream.shape == "ramped":
+        shares *= offsets / span[1]
+    elif stream.shape == "pulsed":
+        shares *= offsets % stream.pulse < stream.pulse * stream.duty
+    if load is not STEADY:
+        shares *= load.at(span[0] + offsets) / (load.factors.max() or 1)
+    return shares
+
+
+def pick_clients(clients: Sequence[int], targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One for each target, and never the target itself."""
+    senders, picks = np.array(clients), rng.integers(len(clients), size=len(targets))
+    return senders[(picks + (senders[picks] == targets)) % len(clients)]
 
 
 def packets_per_flow(name: str, kind: Kind) -> float:

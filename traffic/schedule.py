@@ -84,6 +84,24 @@ class Schedule:
         return packets.take(packets["time"].argsort())
 
 
+def as_logged(flows: np.ndarray, without_flags: bool) -> None:
+    """Make the packets of FLOWs depend on just what a flow log says of a flow, so that those of generated flows
+    and of logged ones cannot be told apart by how they were built.
+
+    A TCP flow with large packets on either side is a transfer in full segments. Other flows spread their bytes evenly.
+    """
+    tcp, segment = flows["proto"] == TCP, MTU - TCP_HEADERS
+    if without_flags:
+        flows["state"][tcp] = MIDSTREAM
+    flows["state"][~tcp] = 0
+    shakes, large = flows["state"] != MIDSTREAM, np.zeros(len(flows), bool)
+    for way, handshake_and_close in (("out", 4), ("back", 2)):
+        packets = flows[f"packets_{way}"].astype(np.int64)
+        carriers = np.maximum(packets - handshake_and_close * shakes, 1)
+        large |= flows[f"bytes_{way}"] - packets * TCP_HEADERS > carriers * segment // 3
+    flows["segment"] = np.where(tcp & large, segment, 0)
+
+
 @njit(cache=True, inline="always")
 def _noise(seed: int, number: int) -> float:
     """A draw in [0, 1) that depends only on its arguments (SplitMix64)."""

@@ -1,6 +1,7 @@
 """The entries of a scenario's `traffic` and `attacks` sections."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -17,11 +18,24 @@ _Labels = Annotated[
 ]
 
 
+_Files = Annotated[list[Path], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+RESAMPLE = "resample"
+
+
+class Profile(Settings):
+    """A table of times and counts, such as requests a minute. It is scaled to a mean of 1 over the run."""
+
+    file: Path | None = None
+    """A CSV with a column of times and one of counts. Each count holds until the next time."""
+    begin: datetime | None = None
+    """The time at which the run starts, in UTC unless it has an offset. By default the table's first."""
+
+
 class Stream(Settings):
     """Generated flows, under `traffic` or `attacks`."""
 
     kind: str
-    """The shape of each flow: a built-in kind, or one under `kinds`."""
+    """The shape of each flow: a built-in kind, one under `kinds`, or `resample` for sessions of a recording."""
     source: Names = Field(alias="from")
     """Hosts that open the flows."""
     to: Names
@@ -46,6 +60,8 @@ class Stream(Settings):
     """A slow rise and fall of the rate, by this much either way."""
     swing_period: Seconds = Field(600.0, gt=0)
     """From one peak of the swing to the next."""
+    profile: Profile | None = None
+    """A recorded rise and fall of the rate."""
     abandon: Share = 0.0
     """The share of connections that open and then go silent."""
     port: int | None = Field(None, ge=1, le=60999)
@@ -54,9 +70,19 @@ class Stream(Settings):
     """Each flow has a forged source address, so that its answers never come back. A NAT replaces the address."""
     unforeseen: bool = False
     """Keep it out of training and calibration."""
+    file: _Files = []
+    """For `resample`: a flow log or capture, or a list of them. `--data` replaces it."""
+    columns: ColumnMap | None = None
+    """For `resample`, from a CSV of no known format."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
+        if (self.file or self.columns) and self.kind != RESAMPLE:
+            raise ValueError(
+                "`file` and `columns` are for `kind: resample` or `replay`; change the kind, or remove them"
+            )
+        if self.spoof and self.kind == RESAMPLE:
+            raise ValueError("recorded sessions need their answers, so they cannot be spoofed; remove `spoof`")
         if (self.rate is None) == (self.rate_per_target is None):
             raise ValueError("give one of `rate` and `rate_per_target`, as in `rate: 30/s`; null removes the other")
         if self.every and not (self.length and self.length <= self.every):
@@ -67,8 +93,10 @@ class Stream(Settings):
 
     def check_kind(self, key: str, kinds: Mapping[str, Kind]) -> None:
         """`key` is the stream's own."""
+        if self.kind == RESAMPLE:
+            return
         if not (kind := kinds.get(self.kind)):
-            advice = suggest(self.kind, [*kinds, "replay"])
+            advice = suggest(self.kind, [*kinds, "replay", RESAMPLE])
             raise SettingError(f"{key}.kind", f'no kind "{self.kind}"; {advice} (your own go under `kinds`)')
         if self.port and kind.proto == "icmp":
             raise SettingError(f"{key}.port", f"{self.kind} is ICMP, which has no ports; remove it")
@@ -86,14 +114,14 @@ class Replay(Settings):
 
     kind: Literal["replay"]
     """`replay` makes this entry a recording."""
-    file: Annotated[list[Path], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    file: _Files = []
     """One flow file or capture, or a list of them. `--data` replaces it."""
     columns: ColumnMap | None = None
     """For a CSV of no known format."""
     labels: _Labels | None = None
     """When the attacks ran, as rules or a CSV of them; all else is benign. Or a file with a label for each packet."""
     train: Share = Field(0.8, lt=1)
-    """The leading share that detectors learn from; its last quarter calibrates them. The rest is replayed."""
+    """The leading share that detectors learn from and are calibrated on. The rest is replayed."""
     attacks: Literal["keep", "drop"] = "keep"
     """`drop` leaves out the flows that are labelled as attacks, and keeps just the background."""
     speed: float = Field(1.0, gt=0, le=1e6)

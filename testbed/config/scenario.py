@@ -28,7 +28,7 @@ from testbed.config.files import locate, with_paths
 from topology.settings import Topology
 from traffic.kinds import Kind, all_kinds
 from traffic.readers.columns import ColumnMap
-from traffic.settings import Replay, Stream
+from traffic.settings import RESAMPLE, Replay, Stream
 
 Engine = Literal["emulate", "simulate"]
 MAX_CELLS = 10_000
@@ -82,8 +82,8 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _streams_suit_their_kinds(self) -> Self:
-        if "replay" in self.kinds:
-            raise SettingError("kinds.replay", "that name stands for a recording; choose another")
+        for name in {"replay", RESAMPLE} & {*self.kinds}:
+            raise SettingError(f"kinds.{name}", "that name stands for a recording; choose another")
         kinds, taught = all_kinds(self.kinds), self.detectors.training.attacks or {}
         sections: dict[str, Any] = {
             "traffic": self.traffic,
@@ -110,16 +110,16 @@ def open_scenario(path: Path, settings: Sequence[str] = (), data: Sequence[Path]
     for setting in settings:
         written = written.with_setting(setting)
     if data:
-        traffic = written.data.get("traffic")
-        replays = (
-            [name for name, entry in traffic.items() if _tag(entry) == _TAGS[1]] if isinstance(traffic, dict) else []
-        )
-        files, place = [*map(str, data)], Place("--data", Path())
-        if replays:
-            return written.changed(f"traffic.{replays[0]}.file", files, place)
+        traffic, files, place = written.data.get("traffic"), [*map(str, data)], Place("--data", Path())
+        entries = traffic.items() if isinstance(traffic, dict) else []
+        kinds = {name: entry.get("kind") for name, entry in entries if isinstance(entry, dict)}
+        if takers := [name for wanted in ("replay", RESAMPLE) for name, kind in kinds.items() if kind == wanted]:
+            return written.changed(f"traffic.{takers[0]}.file", files, place)
         run = validate(written).detectors.run
         if not (federated := [number for number, choice in enumerate(run) if is_federated(choice.use)]):
-            raise InputError(f"--data: {path} has no traffic of `kind: replay` to take it; start from replay.yaml")
+            raise InputError(
+                f"--data: {path} has no traffic of `kind: replay` or `resample` to take it; start from replay.yaml"
+            )
         if not isinstance(listed := written.data["detectors"]["run"], list):
             written.data["detectors"]["run"] = [listed]
         for number in federated:

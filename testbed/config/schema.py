@@ -9,6 +9,7 @@ from pydantic_core import core_schema
 from detector.settings import CATALOGUE
 from testbed.config.scenario import Scenario
 from traffic.kinds import built_in
+from traffic.settings import RESAMPLE
 
 _NULL = {"type": "null"}
 _BOUNDS = ("gt", "ge", "lt", "le")  # of a quantity, which a pattern cannot check
@@ -73,16 +74,17 @@ def schema() -> dict[str, Any]:
     # These two take one item in place of a list.
     item = [*use["anyOf"], {"$ref": "#/$defs/Choice"}]
     parts["Detectors"]["properties"]["run"]["anyOf"] = [{"type": "array", "items": {"anyOf": item}}, *item, _NULL]
-    parts["Replay"]["properties"]["file"]["anyOf"].append({"type": "string"})
+    for part in ("Replay", "Stream"):
+        parts[part]["properties"]["file"]["anyOf"].append({"type": "string"})
     own_kinds = _own_kinds(parts)
     return {"$schema": GenerateJsonSchema.schema_dialect, **parts.pop("Scenario"), **own_kinds, "$defs": parts}
 
 
 def _own_kinds(parts: dict[str, Any]) -> dict[str, Any]:
     """A stream's kind may have any name, but only in a file that defines kinds or extends another."""
-    parts["Stream"]["properties"]["kind"]["anyOf"].insert(0, {"enum": [*built_in().kinds]})
+    parts["Stream"]["properties"]["kind"]["anyOf"].insert(0, {"enum": [*built_in().kinds, RESAMPLE]})
     forms = [form for part in parts.values() for form in part.get("properties", {}).get("kind", {}).get("anyOf", [])]
-    names = [*built_in().kinds, *(form["const"] for form in forms if "const" in form), None]
+    names = [*built_in().kinds, RESAMPLE, *(form["const"] for form in forms if "const" in form), None]
     streams = {"additionalProperties": {"properties": {"kind": {"enum": names}}}}
     return {
         "if": {"anyOf": [{"required": ["kinds"]}, {"required": ["extends"]}]},

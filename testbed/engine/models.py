@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from detector.interface import Deployment, Detector
+from notation import spoken
 
-Method = Literal["budget", "f1", "too_little_data", "fixed", "given"]
+FEWEST_ALERTS = 3  # attack-free time that is worth fewer alerts than this cannot support a budget
+Method = Literal["budget", "nearest_budget", "f1", "too_little_data", "fixed", "given"]
 _EXPLANATIONS = {
     "budget": "the budget, on {hours:.1f} attack-free hours",
+    "nearest_budget": "{supported:.3g} false alerts an hour, the nearest budget that {length} without attacks supports",
     "f1": "best validation F1, not the budget: only {seconds:.0f} s of validation are attack-free",
     "too_little_data": "{seconds:.0f} s of validation taken to be benign; the budget is not assured",
     "fixed": "a fixed rule",
@@ -25,7 +28,9 @@ class Calibration:
     seconds: float = 0.0  # of the attack-free time behind it
 
     def __str__(self) -> str:
-        return _EXPLANATIONS[self.method].format(seconds=self.seconds, hours=self.seconds / 3600)
+        hours = self.seconds / 3600
+        figures = {"hours": hours, "length": spoken(self.seconds), "supported": FEWEST_ALERTS / (hours or 1)}
+        return _EXPLANATIONS[self.method].format(seconds=self.seconds, **figures)
 
 
 @dataclass(frozen=True)

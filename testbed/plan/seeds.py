@@ -8,11 +8,12 @@ import numpy as np
 
 
 class Purpose(IntEnum):
-    """What traffic is made for. Purposes share neither random draws nor recorded flows."""
+    """What traffic is made for. Purposes share no random draws, and a run shares no recorded flows with the others."""
 
     RUN = 0
     TRAIN = 1
     VALIDATE = 2
+    CALIBRATE = 3  # a recording's parts for training and validation together, with no generated attack
 
 
 @dataclass(frozen=True)

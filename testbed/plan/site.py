@@ -15,14 +15,18 @@ from notation import SettingError, suggest
 from testbed.config.document import Document
 from testbed.config.scenario import Scenario, validate
 from testbed.plan.peer_groups import make_peer_groups
+from testbed.plan.recorded import load_profile, load_sessions
 from testbed.plan.replay import load_trace
 from testbed.plan.seeds import Purpose
 from testbed.plan.source import Source
 from testbed.plan.timeline import Phase, make_timeline, newcomers
 from topology.plan import Plan, make_plan
+from traffic.flows import BENIGN, MIDSTREAM, TCP
 from traffic.generate import packets_per_flow
 from traffic.kinds import WEB_PORT, Kind, all_kinds
-from traffic.settings import Replay, Stream
+from traffic.profiles import RateProfile
+from traffic.sessions import Sessions
+from traffic.settings import RESAMPLE, Replay, Stream
 
 MAX_FLOWS, MAX_PACKETS, MAX_HOST_WINDOWS = 30_000_000, 2_000_000_000, 10_000_000
 _STAGGER_S, _STAGGER_SHARE = 0.0016, 0.4  # for each agent in earlier peer groups; and at most, of the deadline
@@ -37,6 +41,8 @@ class ResolvedStream:
     kind: Kind
     clients: list[int]
     targets: list[int]
+    sessions: dict[Purpose, Sessions] | None = None  # if it is resampled
+    profile: RateProfile | None = None
 
     @property
     def flows_per_s(self) -> float:
@@ -44,7 +50,15 @@ class ResolvedStream:
 
     @cached_property
     def packets_per_s(self) -> float:
+        if self.sessions:
+            flows = self.sessions[Purpose.TRAIN].flows
+            return self.flows_per_s * float(flows["packets_out"].mean() + flows["packets_back"].mean())
         return self.flows_per_s * packets_per_flow(self.settings.kind, self.kind)
+
+    def arrays(self) -> list[np.ndarray]:
+        """All that it took from files."""
+        sessions = [part.flows for part in (self.sessions or {}).values()]
+        return [*sessions, self.profile.times, self.profile.counts] if self.profile else sessions
 
     def duty(self, duration: float) -> float:
         """The share of that time for which it is on."""
@@ -139,7 +153,7 @@ class Site:
         scenario, attacks = self.scenario, self.attacks
         if (taught := scenario.detectors.training.attacks) is not None:
             scenario = scenario.model_copy(update={"attacks": taught})
-            attacks = _resolve(scenario, self.plan, "attacks", taught)
+            attacks = _resolve(scenario, self.plan, self.duration, "attacks", taught)
         known = {
             section: {name: s for name, s in getattr(scenario, section).items() if not _is_unforeseen(s)}
             for section in ("traffic", "attacks")
@@ -173,12 +187,38 @@ class Site:
                 ports[hosts] = self.ports(other)[hosts]
             for balancer in plan.balancers.values():
                 ports[balancer.backends] = balancer.port
+            for target, port in self._recorded_ports.items():
+                ports[[target, *plan.servers([target])]] = port
         for other in (other for other, its in streams if (its.proto, its.port) == (kind.proto, kind.port)):
             theirs = self.ports(other)
             ports[other.targets] = theirs[other.targets]
             for balancer in (balancer for balancer in plan.balancers.values() if balancer.node in other.targets):
                 ports[balancer.backends] = theirs[balancer.node]
         return ports
+
+    @cached_property
+    def _recorded_ports(self) -> dict[int, int]:
+        """By target: its busiest TCP port in the recording's part for learning, unless it also serves the web's."""
+        flows = self.source.part(Purpose.TRAIN, self.source.seconds(Purpose.TRAIN))[0]
+        flows = flows[(flows["proto"] == TCP) & (flows["attack"] <= BENIGN)]
+        services, counts = np.unique(flows["target"].astype(np.int64) << 16 | flows["dport"], return_counts=True)
+        by_rank = services[np.lexsort((counts, services & 0xFFFF == WEB_PORT))].tolist()
+        aimed_at = {target for stream in self.attacks for target in stream.targets}
+        return {
+            target: port for target, port in (divmod(service, 1 << 16) for service in by_rank) if target in aimed_at
+        }
+
+    @cached_property
+    def logged(self) -> list[np.ndarray]:
+        """The FLOWs that come from a recording and whose packets it does not give."""
+        resampled = [part.flows for stream in self.benign + self.attacks for part in (stream.sessions or {}).values()]
+        replayed = self.source.arrays()
+        return resampled + (replayed if len(replayed) == 1 else [])
+
+    @cached_property
+    def logged_without_flags(self) -> bool:
+        states = [flows["state"][flows["proto"] == TCP] for flows in self.logged]
+        return any(map(len, states)) and all((own == MIDSTREAM).all() for own in states)
 
     def running(self, margin: float = START_S) -> np.ndarray:
         """(agents, windows): no fault stops it from the window's start until `margin` after its end."""
@@ -241,13 +281,13 @@ def make_site(scenario: Scenario) -> Site:
     duration = min(scenario.duration or np.inf, source.seconds(Purpose.RUN))
 
     streams = {name: entry for name, entry in scenario.traffic.items() if isinstance(entry, Stream)}
-    benign = _resolve(scenario, plan, "traffic", streams)
-    attacks = _resolve(scenario, plan, "attacks", scenario.attacks)
+    benign = _resolve(scenario, plan, duration, "traffic", streams)
+    attacks = _resolve(scenario, plan, duration, "attacks", scenario.attacks)
     if not benign and not attacks and not replays:
         raise SettingError(
             "traffic", "there is none; add a stream, as in `web: {kind: http, from: A, to: B, rate: 9/s}`"
         )
-    _resolve(scenario, plan, "detectors.training.attacks", scenario.detectors.training.attacks or {})
+    _resolve(scenario, plan, duration, "detectors.training.attacks", scenario.detectors.training.attacks or {})
     usual = source.monitored + [host for stream in benign + attacks for host in plan.servers(stream.targets)]
     placed = _place_detectors(scenario, plan, usual)
     peer_groups = make_peer_groups(plan, sorted(set().union(*placed.values())), scenario.gossip)
@@ -263,14 +303,18 @@ def _is_unforeseen(entry: Stream | Replay) -> bool:
     return isinstance(entry, Stream) and entry.unforeseen
 
 
-def _resolve(scenario: Scenario, plan: Plan, section: str, streams: dict[str, Stream]) -> list[ResolvedStream]:
+def _resolve(
+    scenario: Scenario, plan: Plan, duration: float, section: str, streams: dict[str, Stream]
+) -> list[ResolvedStream]:
     kinds, resolved = all_kinds(scenario.kinds), []
     for name, settings in streams.items():
         key = f"{section}.{name}"
         clients = plan.resolve(settings.source, f"{key}.from")
         targets = plan.resolve(settings.to, f"{key}.to", balancers=True)
         plan.check_reach(clients, targets, f"{key}.to")
-        resolved.append(ResolvedStream(key, settings, kinds[settings.kind], clients, targets))
+        sessions, kind = load_sessions(key, settings) if settings.kind == RESAMPLE else (None, kinds[settings.kind])
+        profile = load_profile(f"{key}.profile", settings.profile, duration) if settings.profile else None
+        resolved.append(ResolvedStream(key, settings, kind, clients, targets, sessions, profile))
     return resolved
 
 

@@ -16,7 +16,8 @@ from traffic.flows import FLOW, IN_TURNS, PACKET, REFUSED, SYN, TCP
 from traffic.generate import generate, spans
 from traffic.meter import IDLE_S
 from traffic.outages import OUTAGE, Outages
-from traffic.schedule import Schedule
+from traffic.profiles import STEADY
+from traffic.schedule import Schedule, as_logged
 
 _ANSWER_S = 0.001  # a host takes this long to answer
 
@@ -102,17 +103,7 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
     for burst in bursts:
         stream, settings = burst.stream, burst.stream.settings
         repeats[stream.name] += 1
-        part = generate(
-            settings,
-            stream.kind,
-            stream.clients,
-            stream.targets,
-            burst.span,
-            duration,
-            randomness(stream.name, repeats[stream.name]),
-        )
-        ports = site.ports(stream, burst.attack)[part["target"]]
-        part["dport"] = np.where(ports > 0, ports, part["dport"])
+        part = _flows(site, burst, duration, randomness, repeats[stream.name])
         if burst.attack:
             attacks.append(Attack(stream.name.partition(".")[2], settings.kind))
             part["attack"] = len(attacks)
@@ -127,6 +118,8 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
     flows = np.concatenate([part.view(np.uint8) for part in parts]).view(FLOW)
     order = flows["start"].argsort(kind="stable")
     flows, forged = flows.take(order), np.concatenate(sources).take(order)
+    if site.logged:
+        as_logged(flows, site.logged_without_flags)
     if script is not None:
         script["flow"] = order.argsort()[script["flow"]]
     turns, stretches = (
@@ -145,6 +138,24 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
     public = plan.public(flows["client"], flows["server"], forged)
     cut_time = site.source.cut_time(randomness.purpose, duration, site.window)
     return Workload(duration, flows, script, attacks, table, public, forged, _outages(site, flows, forged), cut_time)
+
+
+def _flows(site: Site, burst: Burst, duration: float, randomness: RandomStreams, repeat: int) -> np.ndarray:
+    stream, load, rng = burst.stream, STEADY, randomness(burst.stream.name, repeat)
+    if stream.profile and randomness.purpose == Purpose.RUN:
+        load = stream.profile.of_run(duration)
+    elif stream.profile:  # streams with the same profile rise and fall together
+        load = stream.profile.elsewhere(duration, randomness("profile"))
+    where = stream.clients, stream.targets, burst.span, duration
+    if stream.sessions:
+        flows = stream.sessions[min(randomness.purpose, Purpose.VALIDATE)].draw(stream.settings, *where, rng, load)
+    else:
+        flows = generate(stream.settings, stream.kind, *where, rng, load)
+    ports = site.ports(stream, burst.attack)[flows["target"]]
+    # Of a recording's flows, those of its commonest service take the stream's port.
+    moved = (ports > 0) & (flows["dport"] == stream.kind.port if stream.sessions else True)
+    flows["dport"][moved] = ports[moved]
+    return flows
 
 
 def _outages(site: Site, flows: np.ndarray, forged: np.ndarray) -> Outages:

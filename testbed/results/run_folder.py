@@ -101,10 +101,13 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
 
 
 def data_files(site: Site) -> list[dict[str, Any]]:
-    """The replayed files, each as it is stored."""
+    """The recordings, each as it is stored."""
     replays, layout = site.scenario.replays.values(), site.source.format
     files = [(path, layout) for entry in replays for path in entry.file]
     files += [(entry.labels, "labels") for entry in replays if isinstance(entry.labels, Path)]
+    streams = [stream.settings for stream in site.benign + site.attacks]
+    files += [(path, "resampled") for settings in streams for path in settings.file]
+    files += [(s.profile.file, "profile") for s in streams if s.profile and s.profile.file]
     return [{"name": p.name, "format": kind, "bytes": p.stat().st_size, "sha256": sha256(p)} for p, kind in files]
 
 

@@ -2,16 +2,17 @@
 
 import bisect
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import gammaincinv
+from scipy.special import gammaincinv, pdtrik
 
-from testbed.engine.models import Calibration
+from testbed.engine.models import FEWEST_ALERTS, Calibration
 from testbed.metrics.classification import decisions
 from testbed.metrics.detection import INCIDENT_S, count_incidents, delays
 from testbed.plan.truth import Truth
 
-FEWEST_ALERTS = 3  # attack-free time worth fewer budgeted alerts than this cannot set a threshold
+_LEAST_QUIET_S = 300.0  # less is no attack-free time to speak of
 _MOST_OVER = 1.25  # times the budget, at the upper end of the 95% interval of the calibrated rate
 
 
@@ -50,9 +51,14 @@ def calibrate(
     scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float, with_margin: bool = True
 ) -> Calibration:
     window, quiet = truths[0].window, [truth.quiet() for truth in truths]
-    seconds = window * int(sum(q.sum() for q in quiet))
+    seconds = sum(truth.seconds(own) for truth, own in zip(truths, quiet, strict=True))
+    scored_s = window * int(sum(own.sum() for own in quiet))  # less, if a recording's gaps were cut
     if seconds * budget >= FEWEST_ALERTS:
-        return Calibration(budget_threshold(scores, quiet, window, budget, with_margin), "budget", seconds)
+        threshold = budget_threshold(scores, quiet, window, budget * (seconds / scored_s), with_margin)
+        return Calibration(threshold, "budget", seconds)
+    if with_margin and budget and seconds >= _LEAST_QUIET_S:
+        threshold = budget_threshold(scores, quiet, window, FEWEST_ALERTS / scored_s, with_margin)
+        return Calibration(threshold, "nearest_budget", seconds)
     label, score = _joined([truth.label for truth in truths]), _joined(scores)
     known = (label >= 0) & np.isfinite(score)
     if (label[known] > 0).any() and (label[known] == 0).any():
@@ -62,6 +68,24 @@ def calibrate(
         clear = [np.ones_like(c) for c in clear]
     seconds = window * int(sum(c.sum() for c in clear))
     return Calibration(budget_threshold(scores, clear, window, budget, with_margin), "too_little_data", seconds)
+
+
+def calibrate_on_recording(scores: np.ndarray, truth: Truth, budget: float, unseen_from: int) -> Calibration | None:
+    """On all of a recording's part for learning; None if that has no attack-free time to speak of.
+
+    The detector has learnt from the windows before `unseen_from`, and may score them too low. So the threshold
+    rises if the later ones are significantly over the budget.
+    """
+    calibration = calibrate([scores], [truth], budget)
+    if calibration.method not in ("budget", "nearest_budget"):
+        return None
+    unseen = truth.quiet() & (np.arange(scores.shape[1]) >= unseen_from)
+    if not unseen.any():
+        return calibration
+    expected = max(budget, FEWEST_ALERTS / calibration.seconds) * truth.seconds(unseen)
+    most = (pdtrik(0.975, expected) + 2) / (unseen.sum() * truth.window)  # one is held back, and one rounded off
+    floor = budget_threshold([scores], [unseen], truth.window, most, with_margin=False)
+    return replace(calibration, threshold=max(calibration.threshold, floor))
 
 
 def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -> tuple[float, float]:

@@ -42,8 +42,9 @@ class DataSet:
     def key(self) -> str:
         site = self.site
         plain = site.scenario.plain()
-        arrays = site.source.arrays()
-        recorded = [hashlib.sha256(a[name].tobytes()).hexdigest() for a in arrays for name in a.dtype.names or ()]
+        arrays = site.source.arrays() + [array for stream in site.benign + site.attacks for array in stream.arrays()]
+        columns = [array[name] if name else array for array in arrays for name in array.dtype.names or [""]]
+        recorded = [hashlib.sha256(column.tobytes()).hexdigest() for column in columns]
         shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
         shaping.append([stream.kind.model_dump_json() for stream in site.benign + site.attacks])
         seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)

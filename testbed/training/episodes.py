@@ -32,7 +32,7 @@ def make_episode(site: Site, purpose: Purpose, number: int, other_attackers: boo
     bursts = [Burst(stream, span, False) for stream in site.benign for span in _spans(stream, duration, stretch, rng)]
     if purpose == Purpose.TRAIN:
         bursts += _surges(site, duration, rng) + _attacks(site, 0, duration, _TRAINING_REST, rng)
-    elif can_calibrate(site):  # otherwise every window is needed for the threshold
+    elif purpose == Purpose.VALIDATE and can_calibrate(site):  # otherwise every window is needed for the threshold
         first_attacked = count * windows - max(ATTACKED_SHARE * count * windows, EPISODE_WINDOWS)
         bursts += _attacks(
             site, max(first_attacked - number * windows, 0) * site.window, duration, _VALIDATION_REST, rng

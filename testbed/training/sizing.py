@@ -81,6 +81,7 @@ def training_attacks(site: Site) -> list[ResolvedStream]:
         "abandon": 0,
         "port": None,
         "spoof": False,
+        "profile": None,
     }
     return [
         replace(
@@ -88,6 +89,8 @@ def training_attacks(site: Site) -> list[ResolvedStream]:
             name=f"attacks.{name}",
             settings=stream.settings.model_copy(update=plain | {"kind": name}),
             kind=built_in().kinds[name],
+            sessions=None,
+            profile=None,
         )
         for name in built_in().attacks
     ]

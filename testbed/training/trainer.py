@@ -18,11 +18,13 @@ from detector.window import FEATURES
 from notation import InputError, RunError, SettingError
 from testbed.config.files import dependencies, identity
 from testbed.engine.models import Calibration, Model, use_one_thread
+from testbed.plan.seeds import Purpose
 from testbed.plan.site import Site
 from testbed.system import cache
-from testbed.training.calibration import calibrate, cost
+from testbed.training.calibration import calibrate, calibrate_on_recording, cost
 from testbed.training.data_set import DataSet
 from testbed.training.saved_models import Recipe, SavedModel, model_files, recipe
+from testbed.training.sizing import episode_shape
 
 
 @dataclass
@@ -143,12 +145,24 @@ class Trainer:
         if calibration is None and detector.threshold is not None:
             calibration = Calibration(detector.threshold, "fixed")
         if calibration is None:  # as for hosts that trust all their peers, as they mostly do
-            [episode], [truth] = data_set.episodes(placed, as_run=True), data_set.truths
-            data_set.progress(f"Calibrating {name}", 0)
-            scores = data_set.spread([score_episode(in_graph(detector), episode)], placed)
-            calibration = calibrate(scores, [truth], self.train.site.scenario.detectors.false_alerts)
+            calibration = self._calibrate(in_graph(detector), data_set)
         files = model_files(site, name, made, key, calibration, arrays)
         return Model(name, stored, key, width, calibration, files, detector.needs, detector.shares_bytes)
+
+    def _calibrate(self, detector: Detector, validation: DataSet) -> Calibration:
+        site, budget = validation.site, self.train.site.scenario.detectors.false_alerts
+        placed = site.placed(self.choice.label)
+
+        def scores(data_set: DataSet) -> np.ndarray:
+            [episode] = data_set.episodes(placed, as_run=True)
+            data_set.progress(f"Calibrating {self.choice.label}", 0)
+            return data_set.spread([score_episode(detector, episode)], placed)[0]
+
+        if site.source.finite:
+            whole, unseen_from = replace(validation, purpose=Purpose.CALIBRATE), episode_shape(site, Purpose.TRAIN)[1]
+            if calibration := calibrate_on_recording(scores(whole), whole.truths[0], budget, unseen_from):
+                return calibration
+        return calibrate([scores(validation)], validation.truths, budget)
 
 
 def _try_out(detector: Detector, site: Site, name: str) -> None:

@@ -20,6 +20,7 @@ CHECKS = {
     "twin": controls.twin,
     "shuffled peers": controls.shuffled_peers,
     "giveaways": leaks.giveaways,
+    "injected flows": leaks.injected_flows,
     "addresses": leaks.addresses,
     "truncation": leaks.truncation,
     "seeds": leaks.seeds,
@@ -29,12 +30,11 @@ CHECKS = {
 def run_audit(written: Document, out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
     site = open_site(written).foreseen
     with claim(out, f"{site.scenario.name}-audit") as folder, written.locating():
-        if site.source.finite:
-            raise SettingError("traffic", "an audit needs generated traffic; for a file, use `testbed inspect`")
         models, notes = prepare(site, view.progress)
         audit = Audit(site if site.attacks else replace(site, attacks=training_attacks(site)), models)
         if not audit.attacked.truth.attacks:
-            raise SettingError("detectors.hosts", "no attack reaches a monitored host; monitor the hosts under attack")
+            advice = "monitor the hosts under attack or, if a recording's scored part has none, add one under `attacks`"
+            raise SettingError("detectors.hosts", f"no attack reaches a monitored host; {advice}")
         found: dict[str, list[Finding]] = {}
         for name, check in CHECKS.items():
             view.progress("Auditing", len(found) / (len(CHECKS) + 1))

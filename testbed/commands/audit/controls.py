@@ -10,9 +10,12 @@ from sklearn.metrics import roc_auc_score
 
 from detector.interface import Detector, Episode, Peers, score_episode
 from testbed.commands.audit.subject import Audit, Finding, MessageLog
+from testbed.engine.models import FEWEST_ALERTS
 from testbed.metrics import detection
 from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.truth import Span
 from testbed.plan.workload import Attack, Burst, build, plan_run
+from traffic.flows import BENIGN
 
 CROWD, CROWD_S, MOST_CROWDS_ALERTED = 3, 45.0, 0.3
 
@@ -21,13 +24,16 @@ def no_attack(audit: Audit) -> list[Finding]:
     """Hours of the scenario without its attacks: each threshold keeps its budget."""
     budget = audit.site.scenario.detectors.false_alerts
     quiet = replace(audit.site, attacks=[], duration=audit.affordable(10 / budget))
-    observed, hours, findings = audit.observe(plan_run(quiet)), quiet.duration / 3600, []
+    observed, findings = audit.observe(plan_run(quiet)), []
+    if not (hours := observed.truth.seconds(observed.truth.quiet()) / 3600):
+        return [(True, "not tested, since no time in the recording's scored part is known to be free of attacks")]
     for model in audit.calibrated():
-        alerting = (audit.score(model, observed) > model.threshold).any(axis=0)
+        alerting = (audit.score(model, observed) > model.threshold).any(axis=0) & observed.truth.quiet()
         count = detection.count_incidents(np.flatnonzero(alerting), audit.site.window)
         # The threshold is itself an estimate, so compare the two Poisson counts, as a binomial.
         calibrated_s = model.calibration.seconds
-        chance = bdtrc(count - 1, count + round(budget * calibrated_s), hours / (hours + calibrated_s / 3600))
+        spent = max(round(budget * calibrated_s), FEWEST_ALERTS)
+        chance = bdtrc(count - 1, count + spent, hours / (hours + calibrated_s / 3600))
         findings.append(
             (
                 chance > 0.002,
@@ -61,12 +67,13 @@ def flash_crowd(audit: Audit) -> list[Finding]:
 
 def twin(audit: Audit) -> list[Finding]:
     """Half the benign flows are labelled as attacks now and then, and nothing else changes: all are at chance."""
-    spans = audit.attacked.truth.attacks
-    benign = [Burst(stream, (0.0, audit.attacked.workload.duration), False) for stream in audit.steady]
-    plain = build(
-        audit.site, benign, audit.attacked.workload.duration, RandomStreams(Purpose.RUN, audit.site.scenario.seed, 1)
-    )
+    spans, duration = audit.attacked.truth.attacks, audit.attacked.workload.duration
+    if audit.site.source.finite:  # at other times than the recorded attacks, whose flows lose their labels here
+        spans = [Span("twin", duration * (n + 0.3) / 12, duration * (n + 0.7) / 12, []) for n in range(12)]
+    benign = [Burst(stream, (0.0, duration), False) for stream in audit.steady]
+    plain = build(audit.site, benign, duration, RandomStreams(Purpose.RUN, audit.site.scenario.seed, 1))
     flows, rng = plain.flows.copy(), np.random.default_rng(audit.site.scenario.seed)
+    flows["attack"] = BENIGN
     for number, span in enumerate(spans, 1):
         during = (flows["start"] >= span.start) & (flows["start"] + flows["duration"] < span.end)
         flows["attack"][during & (rng.random(len(flows)) < 0.5)] = number

@@ -14,8 +14,10 @@ from testbed.plan.workload import Workload, plan_run
 from testbed.training.data_set import DataSet
 from testbed.training.episodes import make_episode
 from testbed.training.sizing import training_attacks, training_site
+from traffic.kinds import built_in
 
 GIVEAWAY_AUC, CLOCK_AUC = 0.8, 0.62
+_SIZES_AND_TIMING = "bytes_out", "bytes_back", "packets_out", "packets_back", "duration"
 _VARIATIONS = 4  # training episodes whose flows are checked
 
 
@@ -51,11 +53,15 @@ def _header_fields(where: str, workloads: Sequence[Workload], window: float) -> 
 
 def _ports(site: Site, variations: Sequence[Workload]) -> Finding:
     """A variation of an attack goes to a port that the attack itself goes to."""
-    ports = {stream.name: site.ports(stream, attack=True)[stream.targets] for stream in training_attacks(site)}
+    ports = {
+        stream.name: site.ports(stream, attack=True)[stream.targets]
+        for stream in training_attacks(site)
+        if not stream.sessions
+    }
     strays = set()
     for workload in variations:
         for number, attack in enumerate(workload.attacks, 1):
-            if (usual := ports[f"attacks.{attack.name}"]).all():
+            if not attack.recorded and (usual := ports.get(f"attacks.{attack.name}", np.zeros(1))).all():
                 strays |= set(np.setdiff1d(workload.flows["dport"][workload.flows["attack"] == number], usual).tolist())
     return (
         not strays,
@@ -72,6 +78,36 @@ def _predicts(name: str, values: np.ndarray, attack: np.ndarray, limit: float) -
     tree = DecisionTreeClassifier(max_leaf_nodes=32, random_state=0).fit(column[:half], attack[:half])
     auc = roc_auc_score(attack[half:], tree.predict_proba(column[half:])[:, -1])
     return auc < limit, f"{name}: ROC-AUC {auc:.2f}"
+
+
+def injected_flows(audit: Audit) -> list[Finding]:
+    """How generated attacks differ from the recorded flows beside them. An attack's kind is meant to differ. A
+    benign kind, or a resampled one, is meant not to, and a detector that catches it has learnt only that."""
+    site, workload, findings = audit.site, audit.attacked.workload, []
+    if not site.attacks or not (site.source.finite or any(stream.sessions for stream in site.benign)):
+        return [(True, "no attack is injected into recorded traffic")]
+    flows, names = workload.flows, np.array(["", *("" if a.recorded else a.name for a in workload.attacks)])
+    for stream in site.attacks:
+        name = stream.name.partition(".")[2]
+        injected = names[flows["attack"].clip(0)] == name
+        beside = (flows["attack"] <= 0) & np.isin(flows["server"], flows["server"][injected])
+        if not beside.any():
+            findings.append((True, f"{name}: not tested, since its hosts get no benign flows"))
+            continue
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(injected | beside))[:200_000]
+        tests = [_predicts(column, flows[column][rows], injected[rows], GIVEAWAY_AUC) for column in _SIZES_AND_TIMING]
+        differences = [text for alike, text in tests if not alike]
+        looks_benign = stream.sessions or stream.settings.kind in built_in().kinds.keys() - built_in().attacks
+        if differences:
+            text = f"{name}: its sizes and timing differ from the recording's ({', '.join(differences)})"
+            findings.append((not looks_benign, text))
+        else:
+            findings.append((True, f"{name}: its sizes and timing are like the recording's"))
+    if workload.script is not None:
+        findings.append(
+            (False, "a capture keeps its real packets, which differ from generated ones; replay a flow log")
+        )
+    return findings
 
 
 def addresses(audit: Audit) -> list[Finding]:

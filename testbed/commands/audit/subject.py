@@ -13,7 +13,7 @@ from testbed.engine.window_meter import WindowMeter
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import ResolvedStream, Site
 from testbed.plan.truth import Truth, find_truth
-from testbed.plan.workload import Burst, Workload, build
+from testbed.plan.workload import Burst, Workload, build, plan_run
 from testbed.training.sizing import packets_per_window
 
 PACKETS = 25e6  # the most that one control may take
@@ -39,25 +39,29 @@ class Audit:
 
     @cached_property
     def attacked(self) -> Observed:
-        """The scenario's attacks, over and over, on its steady traffic."""
+        """The scenario's attacks, over and over, on its steady traffic; or just those of its recording."""
+        if not self.site.attacks:
+            return self.observe(plan_run(self.site))
         return self.observe(self.repeated([(stream, True) for stream in self.site.attacks], "attacks"))
 
     def affordable(self, seconds: float) -> float:
-        return min(seconds, PACKETS / packets_per_window(self.site) * self.site.window)
+        recorded = self.site.source.seconds(Purpose.RUN)
+        return min(seconds, recorded, PACKETS / packets_per_window(self.site) * self.site.window)
 
     def repeated(self, events: list[tuple[ResolvedStream, bool]], name: str) -> Workload:
         """The events in turn, with rests between them that are at least as long as they are."""
-        randomness, longest = (
+        randomness, recorded = (
             RandomStreams(Purpose.RUN, self.site.scenario.seed),
-            max(min(r.settings.length or 60, 300) for r, _ in events),
+            self.site.source.seconds(Purpose.RUN),
         )
-        period = 2 * longest + 40 * self.site.window
+        longest = min(max(stream.settings.length or 60 for stream, _ in events), 300, recorded / 16)
+        period = min(2 * longest + 40 * self.site.window, recorded / 4)
         count = max(int(self.affordable(REPEATS * period) / period), 4)
         starts = (np.arange(count) + randomness(name).uniform(0.3, 0.5, count)) * period
         bursts = [Burst(stream, (0.0, count * period), False) for stream in self.steady]
         for number, start in enumerate(starts.tolist()):
             stream, attack = events[number % len(events)]
-            bursts.append(Burst(stream, (start, min(stream.settings.length or 60, 300)), attack))
+            bursts.append(Burst(stream, (start, min(stream.settings.length or 60, longest)), attack))
         return build(self.site, bursts, count * period, randomness)
 
     def observe(self, workload: Workload) -> Observed:

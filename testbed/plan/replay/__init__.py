@@ -18,6 +18,7 @@ from traffic.settings import Replay
 
 FEWEST_WINDOWS = 40
 MAX_LEARNT_PACKETS, MAX_LEARNT_HOST_WINDOWS = 2_000_000_000, 30_000_000  # in the part for learning
+ACCESS_LOG = "access-log"
 _TOO_SHORT = "the recording is too short to learn from"
 
 
@@ -36,6 +37,11 @@ def load_trace(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, Tra
     cut.keep_range(replay.begin, replay.end or np.inf)
     if not len(cut.flows):
         raise SettingError(f"{key}.begin", f"nothing is left between it and `end`; the last flow starts at {last:g}s")
+    if recording.format == ACCESS_LOG and replay.labels is None:
+        cut.flows["attack"] = BENIGN
+        cut.notes.append(
+            "An access log has no labels. Its requests are taken to be benign; `labels` can say otherwise."
+        )
     if replay.attacks == "drop":
         cut.keep(cut.flows["attack"] <= BENIGN, "labelled as attacks, and dropped")
         if not len(cut.flows):
@@ -56,6 +62,7 @@ def load_trace(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, Tra
     cut.flows["client"], cut.flows["target"] = clients[cut.flows["client"]], targets[cut.flows["target"]]
     fit_ports(cut.flows)
     cut.fit_sizes(key)
+    cut.spread_within_ticks()
     cut.set_clock(replay)
     trace = Trace(cut.flows, cut.script, *_divide(scenario, replay, key, cut))
     trace.format, trace.categories, trace.monitored = recording.format, recording.categories, monitored
@@ -72,7 +79,7 @@ def load_trace(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, Tra
 
 
 def _divide(scenario: Scenario, replay: Replay, key: str, cut: Cut) -> tuple[float, float, float]:
-    """Where calibration starts, and where the run starts and ends."""
+    """Where validation starts, and where the run starts and ends."""
     window, times = scenario.detectors.window, cut.flows["start"] if cut.script is None else cut.script["time"]
     windows = int(times[-1] // window) + 1
     test = min(round(windows * replay.train), windows - 1)
@@ -88,7 +95,7 @@ def _divide(scenario: Scenario, replay: Replay, key: str, cut: Cut) -> tuple[flo
 
 
 def _check_size(trace: Trace, window: float, key: str) -> None:
-    seconds = trace.seconds(Purpose.TRAIN) + trace.seconds(Purpose.VALIDATE)
+    seconds = trace.seconds(Purpose.CALIBRATE)
     for what, count, limit in (
         ("packets", trace.count(Purpose.TRAIN, seconds)[1], MAX_LEARNT_PACKETS),
         ("host-windows", seconds / window * len(trace.monitored), MAX_LEARNT_HOST_WINDOWS),

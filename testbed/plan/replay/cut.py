@@ -77,15 +77,18 @@ class Cut:
             self.note(oversized, f"{{}} packets are over {MTU} bytes, and are sent in pieces.")
             self.script = _segment(script, headers.astype(np.int32), key)
 
-    def set_clock(self, replay: Replay) -> None:
-        """Gaps lie between a capture's packets, and between the starts of a log's flows."""
+    def spread_within_ticks(self) -> None:
+        """Flows that all start on the tick of a coarse clock would be a burst that never was."""
         flows = self.flows
         unit = next((unit for unit, tick in _TICKS.items() if (flows["start"] % tick == 0).all()), None)
         if self.script is None and unit and flows["start"].any():
-            # Flows that all start on the tick would be a burst that never was.
             flows["start"] += _TICKS[unit] * np.random.default_rng(0).random(len(flows))
-            self.flows = flows = flows.take(flows["start"].argsort())
+            self.flows = flows.take(flows["start"].argsort())
             self.notes.append(f"The file counts whole {unit}s, so each flow starts at a random moment of its {unit}.")
+
+    def set_clock(self, replay: Replay) -> None:
+        """Gaps lie between a capture's packets, and between the starts of a log's flows."""
+        flows = self.flows
         times = flows["start"] if self.script is None else self.script["time"]
         gaps = np.diff(times, prepend=times[:1]) / replay.speed
         self.note(

@@ -24,6 +24,7 @@ class Trace(Source):
     def __init__(self, flows: np.ndarray, script: np.ndarray | None, validation: float, run: float, end: float) -> None:
         self.flows, self.script = flows, script  # FLOW between the plan's nodes, and PLANNED
         self._parts = {Purpose.TRAIN: (0, validation), Purpose.VALIDATE: (validation, run), Purpose.RUN: (run, end)}
+        self._parts[Purpose.CALIBRATE] = 0, run
         self.labelled = bool((flows["attack"] == BENIGN).any() or (flows["attack"] != UNLABELLED).all())
 
     def seconds(self, purpose: Purpose) -> float:

@@ -136,6 +136,11 @@ SCHEDULE = Format(
         start?=start|start_time|begin end?=end|end_time|last_time|stop
         sport?=sport|src_port|source_port dport?=dport|port|dst_port|destination_port proto?=proto|protocol"""),
 )
+PROFILE = Format(
+    "rate profile",
+    _columns("""start=time|period|timestamp|date|datetime|start|minute|hour
+        count=count|counts|requests|flows|rate|hits|value"""),
+)
 FORMATS = [
     Format("unsw-nb15-partition", _columns(_UNSW), states=ARGUS_STATES, relabel=_unsw_label),
     UNSW,

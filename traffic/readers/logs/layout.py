@@ -85,7 +85,8 @@ def recognise(path: Path, head: bytes, given: Format | None) -> Layout:
     if given and given.numbered:
         return _numbered(path, rows, given)
     formats = [given] if given else FORMATS
-    header = max(range(len(rows)), key=lambda number: _best(rows[number][1], formats)[0])
+    # Of two lines with as many names, one that only spaces divide is the title.
+    header = max(range(len(rows)), key=lambda number: (_best(rows[number][1], formats)[0], rows[number][0] != " "))
     if not given and not _fits(rows[header][1]):
         return _without_header(path, rows)
     separator, names = rows[header]

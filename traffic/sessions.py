@@ -1,0 +1,70 @@
+"""Endless traffic from a recording: its clients' sessions, drawn whole, at any rate.
+
+A session is one client's flows until a pause. Each is drawn as a Poisson process of its own, so the flows keep
+the sizes and the bursts that they had, and only the mix of visitors is new.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from traffic.flows import OPEN, TCP, TCP_HEADERS
+from traffic.generate import peak_rate, pick_clients, share_of_peak
+from traffic.profiles import STEADY, Load
+from traffic.settings import Stream
+
+PAUSE_S, LONGEST_S = 600.0, 3600.0  # a session ends after such a pause, or when it has lasted this long
+
+
+class Sessions:
+    """`flows` lie session by session, each in order of start; `sizes` says how many each session has."""
+
+    def __init__(self, flows: np.ndarray, sizes: np.ndarray) -> None:
+        self.flows, self.sizes, self._first = flows, sizes, sizes.cumsum() - sizes
+        self._offsets = flows["start"] - flows["start"][self._first].repeat(sizes)
+
+    @staticmethod
+    def of(flows: np.ndarray) -> "Sessions":
+        flows = flows.take(np.lexsort((flows["start"], flows["client"])))
+        begins = (np.diff(flows["client"], prepend=-1) != 0) | (np.diff(flows["start"], prepend=0) > PAUSE_S)
+        age = flows["start"] - flows["start"][begins][begins.cumsum() - 1]
+        begins |= np.diff(age // LONGEST_S, prepend=0) > 0
+        return Sessions(flows, np.diff(np.flatnonzero(begins), append=len(flows)))
+
+    def split(self, count: int) -> list["Sessions"]:
+        """Parts that share no session. Each gets its share of the long ones."""
+        part = np.empty(len(self.sizes), int)
+        part[self.sizes.argsort(kind="stable")] = np.arange(len(self.sizes)) % count
+        return [Sessions(self.flows[(part == n).repeat(self.sizes)], self.sizes[part == n]) for n in range(count)]
+
+    def draw(
+        self,
+        stream: Stream,
+        clients: Sequence[int],
+        targets: Sequence[int],
+        span: tuple[float, float],
+        duration: float,
+        rng: np.random.Generator,
+        load: Load = STEADY,
+    ) -> np.ndarray:
+        """As `generate`. Some sessions are under way when the span begins, so that its rate is there at once."""
+        within, lengths = min(span[1], duration - span[0]), self._offsets[self._first + self.sizes - 1]
+        each_per_s = peak_rate(stream, len(targets), load) / len(self.flows)
+        drawn = np.arange(len(self.sizes)).repeat(rng.poisson(each_per_s * (lengths + within)))
+        sizes = self.sizes[drawn]
+        visit = np.arange(len(drawn)).repeat(sizes)
+        rows = np.arange(len(visit)) + (self._first[drawn] - (sizes.cumsum() - sizes))[visit]
+        offsets = rng.uniform(-lengths[drawn], within)[visit] + self._offsets[rows]
+        kept = np.flatnonzero((offsets >= 0) & (offsets < within))
+        # One draw for a whole visit, so that a lower rate has fewer visits and not thinner ones.
+        kept = kept[rng.random(len(drawn))[visit[kept]] < share_of_peak(stream, span, offsets[kept], load, rng)]
+        kept = kept[offsets[kept].argsort(kind="stable")]
+
+        flows, aims = self.flows.take(rows[kept]), rng.choice(targets, len(drawn))
+        flows["start"], flows["target"] = span[0] + offsets[kept], aims[visit[kept]]
+        flows["client"] = pick_clients(clients, aims, rng)[visit[kept]]
+        silent = (rng.random(len(flows)) < stream.abandon) & (flows["proto"] == TCP)
+        handshake = {"packets_out": 2, "packets_back": 1, "bytes_out": 2 * TCP_HEADERS, "bytes_back": TCP_HEADERS}
+        for name, value in (handshake | {"state": OPEN, "duration": 0}).items():
+            flows[name][silent] = value
+        return flows
