@@ -13,7 +13,10 @@ from traffic.generate import peak_rate, pick_clients, share_of_peak
 from traffic.profiles import STEADY, Load
 from traffic.settings import Stream
 
-PAUSE_S, LONGEST_S = 600.0, 3600.0  # a session ends after such a pause, or when it has lasted this long
+PAUSE_S = 600.0  # a session ends after such a pause
+LONGEST_S = 3600.0, 1200.0, 400.0, 120.0, 40.0, 15.0  # or at the first of these ages that gives enough sessions
+ENOUGH = 600
+_SIZE_CLASSES, _BALANCED = 40, 10_000
 
 
 class Sessions:
@@ -28,13 +31,24 @@ class Sessions:
         flows = flows.take(np.lexsort((flows["start"], flows["client"])))
         begins = (np.diff(flows["client"], prepend=-1) != 0) | (np.diff(flows["start"], prepend=0) > PAUSE_S)
         age = flows["start"] - flows["start"][begins][begins.cumsum() - 1]
-        begins |= np.diff(age // LONGEST_S, prepend=0) > 0
-        return Sessions(flows, np.diff(np.flatnonzero(begins), append=len(flows)))
+        for longest in LONGEST_S:
+            firsts = np.flatnonzero(begins | (np.diff(age // longest, prepend=0) > 0))
+            if len(firsts) >= ENOUGH:
+                break
+        return Sessions(flows, np.diff(firsts, append=len(flows)))
 
     def split(self, count: int) -> list["Sessions"]:
-        """Parts that share no session. Each gets its share of the long ones."""
-        part = np.empty(len(self.sizes), int)
-        part[self.sizes.argsort(kind="stable")] = np.arange(len(self.sizes)) % count
+        """Parts that share no session, and have flows of the same sizes.
+
+        Each of the longest sessions goes to the part that has the fewest flows like its own; the rest go in turn.
+        """
+        answers = self.flows["bytes_back"]
+        classes = np.quantile(answers, np.linspace(0, 1, _SIZE_CLASSES, endpoint=False)[1:]).searchsorted(answers)
+        part, held = np.arange(len(self.sizes)) % count, np.zeros((count, _SIZE_CLASSES))
+        for at in (-self.sizes).argsort(kind="stable")[:_BALANCED]:
+            own = np.bincount(classes[self._first[at] :][: self.sizes[at]], minlength=_SIZE_CLASSES)
+            part[at] = (held @ own).argmin()
+            held[part[at]] += own
         return [Sessions(self.flows[(part == n).repeat(self.sizes)], self.sizes[part == n]) for n in range(count)]
 
     def draw(
