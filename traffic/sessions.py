@@ -44,9 +44,10 @@ class Sessions:
         """
         answers = self.flows["bytes_back"]
         classes = np.quantile(answers, np.linspace(0, 1, _SIZE_CLASSES, endpoint=False)[1:]).searchsorted(answers)
-        part, held = np.arange(len(self.sizes)) % count, np.zeros((count, _SIZE_CLASSES))
+        part, held = np.arange(len(self.sizes)) % count, np.zeros((count, 2 * _SIZE_CLASSES))
         for at in (-self.sizes).argsort(kind="stable")[:_BALANCED]:
-            own = np.bincount(classes[self._first[at] :][: self.sizes[at]], minlength=_SIZE_CLASSES)
+            smaller = np.bincount(classes[self._first[at] :][: self.sizes[at]], minlength=_SIZE_CLASSES).cumsum()
+            own = np.append(smaller, self.sizes[at] - smaller)
             part[at] = (held @ own).argmin()
             held[part[at]] += own
         return [Sessions(self.flows[(part == n).repeat(self.sizes)], self.sizes[part == n]) for n in range(count)]

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from notation import RunError
-from testbed.engine.emulate.follow import follow
 from testbed.training.federation.parties import Parties, Report, Shards, Trained
 
 if TYPE_CHECKING:
@@ -51,6 +50,7 @@ def in_process(parties: Parties, shard: Shards, progress: Callable[[float], None
 
 
 def over_links(parties: Parties, shard: Shards, progress: Callable[[float], None]) -> Trained:
+    from testbed.engine.emulate.follow import follow
     from testbed.engine.emulate.live.logs import Log, Logs
 
     progress(0)

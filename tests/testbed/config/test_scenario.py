@@ -18,7 +18,10 @@ def load(folder, text):
     return open_site(open_scenario(folder / "mine.yaml"))
 
 
-@pytest.mark.parametrize("path", sorted(set(SHIPPED.rglob("*.yaml")) - {SHIPPED / "replay.yaml"}), ids=lambda p: p.stem)
+NEED_DATA = {SHIPPED / "replay.yaml", SHIPPED / "studies" / "real-background.yaml"}
+
+
+@pytest.mark.parametrize("path", sorted(set(SHIPPED.rglob("*.yaml")) - NEED_DATA), ids=lambda p: p.stem)
 def test_shipped_scenarios_are_valid_and_load_again_from_their_resolved_form(path):
     for _, cell in cells(open_scenario(path)):
         scenario = open_site(cell).scenario

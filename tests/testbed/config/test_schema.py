@@ -34,7 +34,7 @@ def test_a_shipped_scenario_fits_as_written_and_as_saved(editor, path):
         ("{kinds: {own: {like: dns}}, attacks: {a: {kind: own}}}", "attacks: {a: {kind: own}}"),
         ("kinds: {own: {lasts: [1s, 2s], ends: open}}", "kinds: {own: {lasts: [1s, 2s], payload: abc}}"),
         ("kinds: {own: {response: {median: 3kB, sigma: 1}}}", "kinds: {own: {response: {median: 3s, sigma: 1}}}"),
-        ("traffic: {old: {kind: replay, file: a.log}}", "traffic: {old: {kind: http, file: a.log}}"),
+        ("traffic: {old: {kind: replay, file: a.log}}", "traffic: {old: {kind: http, train: 50%}}"),
         ("topology: {links: {default: {rate: 1Gbit}}}", "topology: {links: {default: {rate: 1GB}}}"),
         ("faults: [{at: 1s, for: 2s, stop_host: web1}]", "faults: [{at: 1s, length: 2s, stop_host: web1}]"),
         ("detectors: {run: cusum}", "detectors: {run: cusun}"),

@@ -21,6 +21,7 @@ from notation import InputError, RunError
 from testbed.commands.check import show_estimates
 from testbed.commands.run import run_site
 from testbed.config.scenario import open_scenario
+from testbed.plan.seeds import Purpose
 from testbed.plan.site import open_site
 from testbed.results import terminal
 from testbed.system.progress import View
@@ -53,7 +54,7 @@ def federated(make_site):
 
 def train(site, engine, progress=lambda *_: None):
     federations = Federations(engine)
-    trained = federations.train(site.scenario.detectors.run[0], DataSet(site, sizing.TRAIN, progress))
+    trained = federations.train(site.scenario.detectors.run[0], DataSet(site, Purpose.TRAIN, progress))
     return trained and pickle.loads(trained[0]), federations.reports["federated"], " ".join(federations.notes())
 
 
@@ -186,10 +187,7 @@ def test_bad_options_are_refused_before_anything_runs(setting, message):
 
 
 def test_checking_the_scenario_does_not_import_torch():
-    program = (
-        "import sys, pathlib; from testbed import estimate, scenario;"
-        "estimate.show_estimates(scenario.open_scenario(pathlib.Path('federated'))); sys.exit('torch' in sys.modules)"
-    )
+    program = "import sys, testbed; testbed.load('federated').check(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
 
 

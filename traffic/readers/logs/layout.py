@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from notation import InputError, suggest
 from traffic.readers.logs import access
-from traffic.readers.logs.formats import ACCESS_LOG, FORMATS, SCHEDULE, UNSW, Format
+from traffic.readers.logs.formats import ACCESS_LOG, FORMATS, PROFILE, SCHEDULE, UNSW, Format
 from traffic.readers.logs.hosts import host
 
 JSON, REQUESTS = "json", "requests"  # in a separator's place
@@ -163,6 +163,8 @@ def _match(path: Path, header: Sequence[str], found: Format, given: bool) -> Lay
     if given and (
         absent := [name for field, name in found.columns.items() if field not in fields and "?" not in field]
     ):
+        if found is PROFILE:
+            raise InputError(f'{path}: a profile needs a header with columns such as "time" and "count"; add one')
         numbers = "for a file with none, add `header: false`"
         advice = numbers if absent[0].isdecimal() else suggest(absent[0], [name[:40] for name in names])
         raise InputError(f'{path}: the column map names "{absent[0]}", which is not in the header; {advice}')
