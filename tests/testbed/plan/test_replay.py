@@ -228,7 +228,7 @@ def test_score_repeats_a_replay_and_refuses_changed_data(log, tmp_path):
     path = log([*steady(), {"start": 130, "label": "scan"}])
     metrics, digest = run(path), hashlib.sha256(path.read_bytes()).hexdigest()
     assert digest in (tmp_path / "run" / "manifest.json").read_text()
-    del metrics["detectors"]["cusum"]["gossip"]  # its floats are not sent again
+    metrics["detectors"]["cusum"]["gossip"] = None  # its floats are not sent again
     assert rescore(tmp_path / "run", ["cusum"], tmp_path / "again", View())[1]["detectors"] == metrics["detectors"]
     log(steady())
     with pytest.raises(InputError, match=r"log\.csv has changed"):
