@@ -21,8 +21,8 @@ def read_profile(path: Path) -> tuple[np.ndarray, np.ndarray]:
         cells.check_thousands("count")
         times.append(cells.times("start", cells.date_spelling("start")))
         counts.append(cells.numbers("count"))
-        cells.check("start", np.isnan(times[-1]), "is no time; fill it in, or remove the line")
-        cells.check("count", ~(counts[-1] >= 0), "is no count; write a number from 0 up")
+        cells.check("start", np.isnan(times[-1]), "not a time; fill it in, or remove the line")
+        cells.check("count", ~(counts[-1] >= 0), "not a count; write a number from 0 up")
     distinct, first = np.unique(np.concatenate(times), return_index=True)
     if len(distinct) < max(sum(map(len, times)), 2):
         raise InputError(f"{path}: a profile needs two or more lines, each with a time of its own; merge or add some")

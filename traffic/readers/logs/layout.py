@@ -52,7 +52,7 @@ class Layout:
         """What to do about times that cannot be read; `key` is the column map's for them."""
         if self.format.advice:
             return self.format.advice
-        mappable = self.separator not in (JSON, REQUESTS) and self.format is not SCHEDULE
+        mappable = self.separator not in (JSON, REQUESTS) and self.format not in (SCHEDULE, PROFILE)
         return "write times as 2018-12-01 09:17:11" + (f", or give a column map with {key}" if mappable else "")
 
     @property
