@@ -23,7 +23,7 @@ from detector.settings import LearnerOptions
 from detector.window import FEATURES
 from testbed.config.scenario import open_scenario
 from testbed.engine.observation import observe
-from testbed.plan.seeds import RandomStreams
+from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import open_site
 from testbed.plan.workload import plan_run
 
@@ -174,7 +174,7 @@ def simulation():
     site = open_site(open_scenario(Path("behind-nat"), ["duration=30m", "seed=77"]))
 
     def step():
-        return max(seen.counts.sent for seen in observe(site, plan_run(site), RandomStreams(0, 77)))
+        return max(seen.counts.sent for seen in observe(site, plan_run(site), RandomStreams(Purpose.RUN, 77)))
 
     return rates(
         _per_second(step, step()), 1e6, "packets/s", "behind-nat.yaml from plan to features; against a flat million"

@@ -72,13 +72,13 @@ class _Watch(View):
         self.samples, self._every, self._field = [], every, field
 
     def update(self, now, packets, decisions):
-        if not self._every * (len(self.samples) + 1) <= now < self._site.duration - self._every / 2:
+        if not self._every * (len(self.samples) + 1) <= now < self._run.duration - self._every / 2:
             return
         parent = psutil.Process()
         (supervisor,) = (child for starter in parent.children() for child in starter.children())
         children = sorted(supervisor.children(), key=lambda child: (child.create_time(), child.pid))
         forks = [child for child in children if child.name() == supervisor.name()]
-        *relay, sender = forks[: -len(self._site.agents)]
+        *relay, sender = forks[: -len(self._run.hosts)]
         roles = {"parent": [parent], "supervisor": [supervisor], "relay": relay, "sender": [sender]}
         roles |= {"agents": forks[len(relay) + 1 :], "shells": [child for child in children if child not in forks]}
         self.samples.append({role: mebibytes(roles[role], self._field) for role in roles})
