@@ -57,7 +57,7 @@ def commands(page):
 
 
 def lay_out(page, folder):
-    """The files of a reader who has followed the page. One invented flow log stands for all their data."""
+    """The files of a reader who has followed the page. One invented flow log stands for all their recordings."""
     for name in ("scenarios", "examples", "tests"):
         (folder / name).symlink_to(ROOT / name)
     text = page.read_text()
@@ -69,9 +69,9 @@ def lay_out(page, folder):
     for second in range(900):
         label = "flood" if second % 100 > 90 else "benign"
         log += f"{second},0.5,192.0.2.{second % 5 + 1},198.51.100.1,{4000 + second},80,6,closed,5,5,600,4000,{label}\n"
-    profile = "time,count\n" + "".join(f"2024-05-01 12:{minute:02}:00,{minute + 1}\n" for minute in range(60))
+    profile = "time,count\n" + "".join(f"{year}-01-01 00:00:00,{year}\n" for year in range(1990, 2030))
     for name in re.findall(r"(?<![\w./-])[\w.-]+\.(?:log|log\.gz|csv|pcap)\b", text):
-        (folder / name).write_text(profile if "by_minute" in name else log)
+        (folder / name).write_text(profile if re.search("by_minute|count", name) else log)
 
 
 def shorten(folder):
