@@ -70,7 +70,7 @@ def lay_out(page, folder):
         label = "flood" if second % 100 > 90 else "benign"
         log += f"{second},0.5,192.0.2.{second % 5 + 1},198.51.100.1,{4000 + second},80,6,closed,5,5,600,4000,{label}\n"
     profile = "time,count\n" + "".join(f"{year}-01-01 00:00:00,{year}\n" for year in range(1990, 2030))
-    for name in re.findall(r"(?<![\w./-])[\w.-]+\.(?:log|log\.gz|csv|pcap)\b", text):
+    for name in re.findall(r"(?<![\w./-])[\w.-]+\.(?:log|csv|pcap)(?:\.gz)?\b", text):
         (folder / name).write_text(profile if re.search("by_minute|count", name) else log)
 
 
