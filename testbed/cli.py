@@ -3,6 +3,8 @@
 What is slow to import comes after the progress bar is up.
 """
 
+import atexit
+import gc
 import importlib
 import json
 import os
@@ -295,6 +297,7 @@ def _complain(message: str) -> None:
 def main() -> None:
     _fit_address_limit()
     collect_seldom()
+    atexit.register(gc.freeze)  # or Python spends a tenth of a short run on collecting what the libraries leave
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="testbed")
