@@ -1,16 +1,22 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests.command import ROOT, SMALL, ForkedCommand
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-ROOT = Path(__file__).resolve().parent.parent
-SMALL = ROOT / "tests" / "small.yaml"
+
+def pytest_collection_modifyitems(items):
+    """Files that call the command line most go first, so that both workers end on quick ones."""
+    calls = Counter(item.path for item in items if "testbed" in item.fixturenames)
+    items.sort(key=lambda item: -calls[item.path])
 
 
 @pytest.fixture(scope="session")
@@ -28,36 +34,9 @@ def model_cache(tmp_path_factory):
     os.environ["TESTBED_CACHE"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
 
 
-class Command:
-    """The command line, as users call it."""
-
-    def __init__(self, folders):
-        self._folders = folders
-
-    def argv(self, *arguments, **settings):
-        changes = [part for key, value in settings.items() for part in ("--set", f"{key.replace('__', '.')}={value}")]
-        return [sys.executable, "-m", "testbed", *map(str, arguments), *changes]
-
-    def __call__(self, *arguments, status=0, text="", **settings):
-        done = subprocess.run(self.argv(*arguments, **settings), input=text, capture_output=True, text=True, cwd=ROOT)
-        assert done.returncode == status, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stdout + done.stderr
-
-    def folder(self):
-        return self._folders.mktemp("run") / "out"
-
-    def run(self, scenario=SMALL, engine="simulate", *more, status=0, **settings):
-        from testbed.results.run_folder import RunFolder
-
-        folder = self.folder()
-        self("run", scenario, "--engine", engine, "--out", folder, *more, status=status, **settings)
-        return RunFolder(folder)
-
-
 @pytest.fixture(scope="session")
 def testbed(tmp_path_factory):
-    return Command(tmp_path_factory)
+    return ForkedCommand(tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

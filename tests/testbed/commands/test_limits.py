@@ -122,4 +122,4 @@ def test_slip_in_a_scenario_is_named(tmp_path, text, cause):
 
 def test_name_that_the_terminal_cannot_show_is_escaped(testbed, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    assert "Zo\\xeb" in testbed("check", "dos", name="Zoë")
+    assert "Zo\\xeb" in testbed.fresh("check", "dos", name="Zoë")

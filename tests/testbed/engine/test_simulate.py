@@ -19,18 +19,18 @@ from testbed.training.prepare import prepare
 WIDE = {"topology__subnets__shop__hosts__web": 25, "detectors__hosts": "web", "duration": "60s"}
 
 
-def test_it_repeats_exactly_from_an_empty_cache(testbed, tmp_path, monkeypatch):
+def test_it_repeats_exactly_from_an_empty_cache_and_from_a_damaged_one(testbed, tmp_path, monkeypatch):
     settings = {"detectors__run": "[{use: ppo_dgi, updates: 20}, cusum]", "topology__links__default__loss": "2%"}
     settings |= {"traffic__browsing__rate": "2/s", "attacks__flood__rate": "5/s", "detectors__false_alerts": "60/h"}
-    first = testbed.run(**settings)
     monkeypatch.setenv("TESTBED_CACHE", str(tmp_path))
-    second = testbed.run(**settings)
+    first = testbed.run(**settings)
+    damaged = {entry: entry.read_bytes()[:-9] for entry in tmp_path.iterdir()}
+    for entry, stored in damaged.items():
+        entry.write_bytes(stored)
+    second = testbed.fresh.run(**settings)
+    assert damaged and all(entry.read_bytes() != stored for entry, stored in damaged.items())
     assert first.metrics == second.metrics
     assert all(first.table(name).equals(second.table(name)) for name in ("windows", "scores", "flows", "gossip"))
-
-    for entry in tmp_path.iterdir():  # a damaged entry is made again
-        entry.write_bytes(entry.read_bytes()[:-9])
-    assert testbed.run(**settings).metrics == first.metrics
 
 
 def test_it_needs_no_root_and_loads_nothing_for_emulation_or_learning(testbed, small, tmp_path):

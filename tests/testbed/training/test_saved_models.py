@@ -88,7 +88,7 @@ def test_saved_models_give_identical_scores_elsewhere_with_no_training(testbed, 
     (tmp_path / "table.txt").unlink()
     monkeypatch.setenv("TESTBED_CACHE", str(tmp_path / "empty"))
     load = f"{{ppo_dgi: {elsewhere}/models/ppo_dgi, Noisy: {elsewhere}/models/Noisy}}"
-    second = testbed.run(first.folder / "scenario.yaml", detectors__load=load)
+    second = testbed.fresh.run(first.folder / "scenario.yaml", detectors__load=load)
     assert second.table("scores").equals(first.table("scores"))
     assert second.table("scores")["score"].n_unique() > 25
     assert second.metrics["detectors"] == first.metrics["detectors"]
