@@ -14,7 +14,8 @@ from testbed.plan.site import Site
 from testbed.training.sizing import episode_shape
 
 _MIB = 2**20
-_LIBRARIES, _REPORT, _TORCH = 230 * _MIB, 150 * _MIB, 430 * _MIB
+_LIBRARIES, _REPORT, _TORCH = 230 * _MIB, 75 * _MIB, 430 * _MIB
+_SKLEARN = 75 * _MIB
 _PROCESS, _AGENT = 150 * _MIB, 8 * _MIB  # one more Python; and a live detector, beside the pages that it shares
 _FLOW_PLANNED, _FLOW_HELD = 217, 95  # bytes for each, while they are sorted and from then on
 _WINDOW = 4 * len(FEATURES)  # bytes for a host-window of training or calibration data
@@ -30,6 +31,8 @@ def peak_mib(site: Site, trained_on: Site) -> dict[str, float]:
     recording = [array.nbytes for array in site.source.arrays()]
     start = _LIBRARIES + 2 * sum(recording) + (_PROCESS + sum(recording) if own else 0)
     held = start + flows * _FLOW_HELD
+    if learners or any(choice.use == "autoencoder" for choice in run):
+        held += _SKLEARN
 
     data_sets = (
         []
