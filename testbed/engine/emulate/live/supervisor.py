@@ -3,7 +3,6 @@
 It ends when the run does or when its standard input closes, and the kernel then removes everything.
 """
 
-import contextlib
 import gc
 import math
 import mmap
@@ -13,7 +12,6 @@ import select
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
@@ -30,7 +28,6 @@ from traffic.capture import Capture
 _START_DELAY_S = 0.1
 _PATIENCE_S = 900  # for the next process to be ready; a software-emulated processor takes minutes
 _WRITE_OUT_S = 2  # for a process that is stopped at the end
-_NICE = -15
 
 
 class _Barrier:
@@ -71,7 +68,6 @@ class _Barrier:
 class Supervisor:
     def __init__(self, job: Job) -> None:
         self._job, self._site, slowdown = job, job.site, job.site.scenario.slowdown
-        _take_precedence()
         self._network = Network(job.site.plan, job.site.timeline, slowdown, job.site.scenario.seed % 2**32)
         self._processes, self._start = Processes(self._network, job.logs), _Barrier(slowdown)
         self._network.arm(job.port_maps)
@@ -161,13 +157,6 @@ class Supervisor:
             self._processes.stop(pid)
         while (left := [pid for pid in left if not os.waitpid(pid, os.WNOHANG)[0]]) and time.monotonic() < give_up:
             time.sleep(0.01)
-
-
-def _take_precedence() -> None:
-    """Put the run before the machine's other work, where we are allowed to."""
-    with contextlib.suppress(OSError):
-        os.nice(_NICE - os.nice(0))
-        Path("/proc/self/autogroup").write_text(str(_NICE))  # the share of this session, which is the seal's own
 
 
 if __name__ == "__main__":
