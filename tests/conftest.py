@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -17,6 +18,11 @@ def pytest_collection_modifyitems(items):
     """Files that call the command line most go first, so that both workers end on quick ones."""
     calls = Counter(item.path for item in items if "testbed" in item.fixturenames)
     items.sort(key=lambda item: -calls[item.path])
+
+
+def pytest_collection_finish():
+    """A pass of the garbage collector over torch takes longer than some tests allow a detector for a call."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

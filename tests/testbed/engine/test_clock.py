@@ -47,7 +47,8 @@ def test_a_process_that_is_held_up_sees_no_step_and_misses_none(monkeypatch):
 @pytest.mark.parametrize(("seconds", "way"), [(-3600, "back"), (3600, "forward")])
 def test_a_step_ends_the_run_as_invalid(testbed, small, tmp_path, seconds, way):
     (tmp_path / "stepper.py").write_text(STEPPER.format(seconds=seconds, marker=str(tmp_path / "stepped")))
-    run = testbed.run(small, "emulate", status=1, detectors__run=f"[{tmp_path}/stepper.py:Stepper]")
+    detectors = f"{{run: [{tmp_path}/stepper.py:Stepper], false_alerts: 120/h}}"
+    run = testbed.run(small, "emulate", status=1, detectors=detectors)
     assert not run.metrics["valid"]
     reasons = json.dumps(run.metrics["invalid_reasons"])
     assert f"the wall clock stepped {way} by 3,600.0" in reasons

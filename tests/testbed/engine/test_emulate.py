@@ -73,9 +73,9 @@ def test_no_kernel_answers_the_replayed_packets(dos):
 
 @pytest.mark.parametrize("policy", ["random", "round_robin", "source_hash"])
 def test_backends_see_only_the_nat_address_and_their_share_of_flows(testbed, policy):
-    run = testbed.run(
-        engine="emulate", topology__balancers__store__policy=policy, detectors__hosts="[web, client, store]"
-    )
+    settings = {"topology__balancers__store__policy": policy, "detectors__hosts": "[web, client, store]"}
+    settings |= {"traffic__browsing__rate": "36/s", "attacks__flood": "{at: 0s, for: 2s, rate: 120/s}"}
+    run = testbed.run(engine="emulate", duration="2s", **settings)
     assert run.metrics["packets"]["captured"] == run.metrics["packets"]["expected"]
     nodes = run.table("nodes").with_row_index("node")
     incoming = run.table("packets").filter(~pl.col("outgoing")).join(nodes, on="node")
@@ -192,13 +192,14 @@ def start(testbed, small, folder, stage, **settings):
 )
 def test_a_stopped_run_leaves_nothing_behind(testbed, small, how, stage, wait):
     before, folder = machine_state(), testbed.folder()
-    training = {"detectors__run": "[cusum]", "detectors__training__seed": 99} if "training" in stage else {}
+    untrained = {"detectors__run": "[cusum]", "detectors__training__seed": 100 + how}  # which no other run caches
+    training = untrained if "training" in stage else {}
     run = start(testbed, small, folder, stage, duration="60s", **training)
     time.sleep(wait)
     (os.killpg if how == signal.SIGINT else os.kill)(run.pid, how)
     assert "Traceback" not in run.communicate(timeout=60)[0]
     assert run.returncode != 0
-    for _ in range(100):
+    for _ in range(400):
         time.sleep(0.05)
         if not marked_processes(str(folder)):
             break
@@ -233,6 +234,7 @@ def test_an_overloaded_run_is_invalid_and_names_a_slowdown(testbed, tmp_path):
         "import sys, time\nclass Slow:\n    def score(self, window, peers):\n"
         "        time.sleep(0.7 * ('supervisor' in sys.argv[0]))\n        return 0\n"
     )
-    run = testbed.run(engine="emulate", status=1, duration="3s", detectors__run=f"[{tmp_path / 'slow.py'}:Slow]")
+    detectors = f"{{run: [{tmp_path}/slow.py:Slow], false_alerts: 120/h}}"
+    run = testbed.run(engine="emulate", status=1, duration="3s", detectors=detectors)
     [reason] = run.metrics["invalid_reasons"]
     assert "missed their deadline" in reason and "--set slowdown=" in reason

@@ -19,7 +19,7 @@ def totals(run, hosts, *features):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_flood_whose_senders_are_cut_off_is_no_attack(testbed, engine):
-    run = testbed.run("tests/small.yaml", engine, **ONLY_THE_FLOOD, faults="[{at: 0s, link: bot, down: true}]")
+    run = testbed.run(engine=engine, duration="3s", **ONLY_THE_FLOOD, faults="[{at: 0s, link: bot, down: true}]")
     assert totals(run, "web", "packets_in", "packets_out") == (0, 0)
     assert run.metrics["detectors"]["always"]["attacks"] == 0
     packets, flows = run.metrics["packets"], len(run.table("flows"))
@@ -31,9 +31,9 @@ def test_a_flood_whose_senders_are_cut_off_is_no_attack(testbed, engine):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_server_counts_no_answer_to_an_opening_packet_that_was_lost(testbed, engine):
-    lookups = "{lookups: {rate: 100/s, for: 4s}, browsing: null}"
+    lookups = "{lookups: {rate: 200/s, for: 2s}, browsing: null}"
     settings = ONLY_THE_FLOOD | {"traffic": lookups, "topology__links__outside__loss": "30%"}
-    run = testbed.run("tests/small.yaml", engine, **settings)
+    run = testbed.run(engine=engine, duration="3s", **settings)
     flows = run.table("flows")
     for hosts, sent in (("web", (flows["attack"] > 0).sum()), ("dns", (flows["attack"] == 0).sum())):
         arrived, answers, opened_here = totals(run, hosts, "packets_in", "packets_out", "flows_out")

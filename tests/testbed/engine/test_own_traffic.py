@@ -211,6 +211,8 @@ def both_engines(make_site, mine, tmp_path_factory):
     runs = {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sizing, "TRAIN_WINDOWS", 800)
+        trained = prepare(site, lambda *_: None)  # once, as the examples are not cached
+        patch.setattr("testbed.commands.run.prepare", lambda *_: trained)
         for engine in ("simulate", "emulate"):
             view, said, folder = View(), [], tmp_path_factory.mktemp(engine)
             view.say = said.append

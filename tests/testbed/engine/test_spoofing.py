@@ -1,7 +1,9 @@
 """Spoofed flows and pings across a NAT and a balancer, on both engines."""
 
 import socket
+import time
 from ipaddress import IPv4Address
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -80,10 +82,18 @@ def test_targets_see_forged_addresses_or_the_nats_and_no_answer_comes_back(make_
 def test_real_namespaces_see_the_same_packets_and_the_router_ends_the_answers(make_site, scenario, in_seal, settings):
     site = make_site(*settings, scenario=scenario)
     (workload, expected), plan = simulated(site), site.plan
+    answers = workload.flows["packets_back"][workload.forged > 0].sum()
+
+    def router_counters(network):
+        with network.inside(ROUTER):
+            lines = [line.split() for line in Path("/proc/thread-self/net/snmp").read_text().splitlines()]
+        return {
+            name: int(n)
+            for names, row in zip(lines[:4:2], lines[1:4:2], strict=True)
+            for name, n in zip(names[1:], row[1:], strict=True)
+        }
 
     def run():
-        import time
-        from pathlib import Path
 
         network, captures = Network(plan, site.timeline), []
         network.arm(workload.port_maps)
@@ -93,22 +103,21 @@ def test_real_namespaces_see_the_same_packets_and_the_router_ends_the_answers(ma
                 captures.append(Capture("eth0", int(plan.address[node]), node, 4096, node >= plan.hosts))
         wires = {host: network.wire_socket(host) for host in range(plan.hosts)}
         list(Sender(plan, workload, wires).send(workload.packets(2), Clock(time.time_ns(), 1)))
-        time.sleep(0.2)
-        with network.inside(ROUTER):
-            lines = [line.split() for line in Path("/proc/thread-self/net/snmp").read_text().splitlines()]
-        router = {
-            name: int(n)
-            for names, row in zip(lines[:4:2], lines[1:4:2], strict=True)
-            for name, n in zip(names[1:], row[1:], strict=True)
-        }
-        seen = np.concatenate([capture.read(0) for capture in captures])
+        seen = []
+        for _ in range(400):  # until all have arrived
+            seen += [capture.read(0) for capture in captures]
+            router = router_counters(network)
+            if sum(map(len, seen)) >= len(expected) and router["InReceives"] - router["ForwDatagrams"] >= answers:
+                break
+            time.sleep(0.05)
+        time.sleep(0.2)  # for any that should not arrive
+        seen, router = np.concatenate(seen + [capture.read(0) for capture in captures]), router_counters(network)
         return seen, router, {name for _, name in socket.if_nameindex()}, Path("/proc/net/route").read_text()
 
     seen, router, devices, routes = in_seal(run)
     assert sorted(seen[FIELDS].tolist()) == sorted(expected[FIELDS].tolist())
     assert is_forged(seen["dst"]).sum() > 100 and (seen["proto"] == ICMP).sum() > 500
     # Every answer to a spoofed flow went into the router and not out again, and drew no error.
-    answers = workload.flows["packets_back"][workload.forged > 0].sum()
     assert (router["InReceives"] - router["ForwDatagrams"], router["OutMsgs"]) == (answers, 0)
     assert len(routes.splitlines()) <= 1 and not any(name.startswith(("eth", "en")) for name in devices)  # no way out
 
