@@ -5,12 +5,11 @@ from datetime import UTC, datetime
 import numpy as np
 
 from notation import SettingError, spoken
-from testbed.plan.replay.cut import Cut, fit_ports
+from testbed.plan.replay.cut import Cut, read_recording
 from testbed.plan.seeds import Purpose
 from traffic.flows import BENIGN, TCP, UDP
 from traffic.kinds import Kind
 from traffic.profiles import RateProfile
-from traffic.readers import read
 from traffic.sessions import Sessions
 from traffic.settings import Profile, Stream
 
@@ -20,14 +19,10 @@ _PURPOSES = Purpose.RUN, Purpose.TRAIN, Purpose.VALIDATE
 
 def load_sessions(key: str, stream: Stream) -> tuple[dict[Purpose, Sessions], Kind]:
     """A third of them for each purpose, and a kind that has their commonest protocol and port."""
-    if not stream.file:
-        raise SettingError(key, "no recording is given; add --data FILE, or `file:` here")
-    cut = Cut(read(stream.file, stream.columns, packets=True))
+    cut = Cut(read_recording(key, stream))
     cut.script = None  # a capture's flows are drawn by their totals, as a log's are
     cut.keep(cut.flows["attack"] <= BENIGN, "attacks")
-    fit_ports(cut.flows)
-    cut.fit_sizes(key)
-    cut.spread_within_ticks()
+    cut.make_sendable(key)
     cut.flows["attack"] = BENIGN
     if not len(cut.flows) or len((sessions := Sessions.of(cut.flows)).sizes) < FEWEST_SESSIONS:
         problem = f"without its attacks, it has under {FEWEST_SESSIONS} client sessions to draw from"

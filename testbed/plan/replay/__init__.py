@@ -4,7 +4,7 @@ import numpy as np
 
 from notation import SettingError
 from testbed.config.scenario import Scenario
-from testbed.plan.replay.cut import Cut, fit_ports
+from testbed.plan.replay.cut import Cut, read_recording
 from testbed.plan.replay.hosts import build_network, stand_ins
 from testbed.plan.replay.trace import Trace
 from testbed.plan.seeds import Purpose
@@ -13,7 +13,6 @@ from traffic.flows import (
     BENIGN,
     UNLABELLED,
 )
-from traffic.readers import read
 from traffic.settings import Replay
 
 FEWEST_WINDOWS = 40
@@ -24,15 +23,11 @@ _TOO_SHORT = "the recording is too short to learn from"
 
 def load_trace(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, Trace]:
     key = f"traffic.{name}"
-    if not replay.file:
-        raise SettingError(key, "no recording is given; add --data FILE, or `file:` here")
     if replay.end is not None and replay.end <= replay.begin:
         raise SettingError(f"{key}.end", f"{replay.end:g}s is not after `begin`; both count from the first flow")
     if scenario.topology.source and (replay.source or replay.to):
         raise SettingError(key, "`from` and `to` are for a topology of your own; remove them, or `topology.from`")
-    recording = read(
-        replay.file, replay.columns, packets=True, labels=replay.labels, begin=replay.begin, end=replay.end
-    )
+    recording = read_recording(key, replay, labels=replay.labels, begin=replay.begin, end=replay.end)
     cut, last = Cut(recording), recording.flows["start"][-1]
     cut.keep_range(replay.begin, replay.end or np.inf)
     if not len(cut.flows):
@@ -60,9 +55,7 @@ def load_trace(scenario: Scenario, name: str, replay: Replay) -> tuple[Plan, Tra
         clients, targets = stand_ins(plan, replay, key, len(recording.addresses), cut.flows)
         monitored = plan.servers(np.unique(targets[cut.flows["target"]]).tolist())
     cut.flows["client"], cut.flows["target"] = clients[cut.flows["client"]], targets[cut.flows["target"]]
-    fit_ports(cut.flows)
-    cut.fit_sizes(key)
-    cut.spread_within_ticks()
+    cut.make_sendable(key)
     cut.set_clock(replay)
     trace = Trace(cut.flows, cut.script, *_divide(scenario, replay, key, cut))
     trace.format, trace.categories, trace.monitored = recording.format, recording.categories, monitored

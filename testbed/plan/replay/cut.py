@@ -1,5 +1,7 @@
 """Cutting a recording to what the testbed can send: its range, sizes, ports and clock."""
 
+from typing import Any
+
 import numpy as np
 
 from notation import SettingError
@@ -17,10 +19,18 @@ from traffic.flows import (
     TCP_HEADERS,
     Recording,
 )
+from traffic.readers import read
 from traffic.readers import source as limits
-from traffic.settings import Replay
+from traffic.settings import Replay, Stream
 
 _TICKS = {"minute": 60, "second": 1}  # coarse clocks of logs
+
+
+def read_recording(key: str, stream: Stream | Replay, **options: Any) -> Recording:
+    """That stream's files, with their packets. `options` are those of `read`."""
+    if not stream.file:
+        raise SettingError(key, "no recording is given; add --data FILE, or `file:` here")
+    return read(stream.file, stream.columns, packets=True, **options)
 
 
 class Cut:
@@ -50,6 +60,12 @@ class Cut:
             inside = np.bincount(self.script["flow"], minlength=len(self.flows)) > 0
         self.keep(inside, "outside the time range")
 
+    def make_sendable(self, key: str) -> None:
+        """Once the flows to keep are chosen."""
+        _fit_ports(self.flows)
+        self.fit_sizes(key)
+        self._spread_within_ticks()
+
     def fit_sizes(self, key: str) -> None:
         """Every packet that is sent holds its headers, and fits a link."""
         flows, script = self.flows, self.script
@@ -77,7 +93,7 @@ class Cut:
             self.note(oversized, f"{{}} packets are over {MTU} bytes, and are sent in pieces.")
             self.script = _segment(script, headers.astype(np.int32), key)
 
-    def spread_within_ticks(self) -> None:
+    def _spread_within_ticks(self) -> None:
         """Flows that all start on the tick of a coarse clock would be a burst that never was."""
         flows = self.flows
         unit = next((unit for unit, tick in _TICKS.items() if (flows["start"] % tick == 0).all()), None)
@@ -118,7 +134,7 @@ def _segment(script: np.ndarray, headers: np.ndarray, key: str) -> np.ndarray:
     return script.astype(PLANNED, copy=False)
 
 
-def fit_ports(flows: np.ndarray) -> None:
+def _fit_ports(flows: np.ndarray) -> None:
     """Protocols without ports get an identifier in the client's, and no flow takes gossip's pair."""
     portless = (flows["proto"] == ICMP) | (flows["proto"] == OTHER)
     flows["dport"][portless], flows["sport"][portless] = 0, 1 + np.arange(portless.sum()) % (LIVE_PORT - 1)
