@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """Files that call the command line most go first, so that both workers end on quick ones."""
+    """Files that call the command line most go first, so that all workers end on quick ones."""
     calls = Counter(item.path for item in items if "testbed" in item.fixturenames)
     items.sort(key=lambda item: -calls[item.path])
 
@@ -72,7 +72,7 @@ def in_seal():
 
     def call(function):
         command = seal.command([sys.executable, "-c", program])
-        done = subprocess.run(command, input=cloudpickle.dumps(function), capture_output=True, cwd=ROOT, timeout=120)
+        done = subprocess.run(command, input=cloudpickle.dumps(function), capture_output=True, cwd=ROOT, timeout=300)
         assert done.returncode == 0, done.stderr.decode()
         return cloudpickle.loads(done.stdout)
 

@@ -26,7 +26,7 @@ class Mine:
             print(os.getpid(), file=file, flush=True)
             file.seek(0)
             if file.read().split()[2:] == [str(os.getpid())]:
-                time.sleep(100)
+                time.sleep(300)
 
     def score(self, window, peers):
         return window["syns"]
@@ -34,7 +34,7 @@ class Mine:
 
 
 def wait_for(condition):
-    for _ in range(2000):
+    for _ in range(5000):
         if condition():
             return
         time.sleep(0.05)

@@ -82,7 +82,7 @@ def test_a_killed_sweep_resumes_and_gives_paired_verdicts(testbed, small, tmp_pa
     settings |= {"detectors__run": "[cusum, any_flow, always]", "sweep": "{seed: [1, 2, 3, 4]}"}
     arguments = "run", small, "--engine", "simulate", "--out", tmp_path
     first = subprocess.Popen(testbed.argv(*arguments, **settings), stdout=subprocess.DEVNULL)
-    for _ in range(2400):
+    for _ in range(6000):
         if done := list(tmp_path.glob("cells/*/metrics.json")):
             break
         time.sleep(0.05)
