@@ -13,6 +13,9 @@ OTHER = 253  # every other IP protocol travels under this number, which RFC 3692
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 MTU = 1500
 REPLY_TOS = 0x0C  # marks a `reply` on the wire: DSCP 3, which RFC 2474 leaves for local use
+# Where hosts' kernels take part in the traffic, these mark the frames that they must discard, and the SYNs that only
+# a server's may see.
+SCHEDULED_TOS, HALF_OPEN_TOS = 0x04, 0x08
 
 # How a TCP flow opens and ends.
 CLOSED = 0  # handshake, then a FIN each way

@@ -31,8 +31,11 @@ _TO, _FROM, _IP, _LENGTH, _ID, _IP_SUM, _SRC, _DST, _L4 = 0, 3, 7, 8, 9, 12, 13,
 _SUM_PLACE = {TCP: _L4 + 8, UDP: _L4 + 3, ICMP: _L4 + 1}
 
 
-def headers(packets: np.ndarray, from_mac: np.ndarray, to_mac: np.ndarray) -> np.ndarray:
-    """(packets, HEADER_BYTES) bytes. A frame is the first `size + ETHERNET` bytes of its row and then zeros."""
+def headers(packets: np.ndarray, from_mac: np.ndarray, to_mac: np.ndarray, tos: np.ndarray | int = 0) -> np.ndarray:
+    """(packets, HEADER_BYTES) bytes. A frame is the first `size + ETHERNET` bytes of its row and then zeros.
+
+    `tos` marks those that are no `reply`.
+    """
     proto, size = packets["proto"], packets["size"]
     words = np.ascontiguousarray(_TEMPLATES[proto].T)  # (word, packet)
 
@@ -43,7 +46,7 @@ def headers(packets: np.ndarray, from_mac: np.ndarray, to_mac: np.ndarray) -> np
     tcp, udp, icmp = proto == TCP, proto == UDP, proto == ICMP
     put(_TO, to_mac, 3)
     put(_FROM, from_mac, 3)
-    put(_IP, words[_IP] | REPLY_TOS, 1, packets["reply"])
+    put(_IP, words[_IP] | np.where(packets["reply"], REPLY_TOS, tos), 1)
     put(_LENGTH, size, 1)
     put(_ID, packets["ack"], 1, ~tcp)
     put(_SRC, packets["src"], 2)

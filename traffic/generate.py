@@ -7,6 +7,7 @@ import numpy as np
 from traffic.flows import CLOSED, FLOW, HALF_OPEN, IN_TURNS, OPEN, REFUSED, RESET
 from traffic.kinds import Kind, built_in, draw
 from traffic.profiles import STEADY, Load
+from traffic.servers.settings import Program
 from traffic.settings import Stream
 
 LATE_START_S = 3.0  # so that onsets do not line up with windows
@@ -14,7 +15,7 @@ _SAMPLE = 4000  # flows
 _STATES = {"closed": CLOSED, "open": OPEN, "reset": RESET, "half_open": HALF_OPEN, "refused": REFUSED}
 
 
-def spans(stream: Stream, duration: float, rng: np.random.Generator) -> list[tuple[float, float]]:
+def spans(stream: Stream | Program, duration: float, rng: np.random.Generator) -> list[tuple[float, float]]:
     """(start, length) of each time that the stream is on. The last may run past the duration."""
     if stream.at is None and stream.every is None:
         return [(0.0, stream.length or duration)]

@@ -103,7 +103,7 @@ def as_logged(flows: np.ndarray, without_flags: bool) -> None:
 
 
 @njit(cache=True, inline="always")
-def _noise(seed: int, number: int) -> float:
+def noise(seed: int, number: int) -> float:
     """A draw in [0, 1) that depends only on its arguments (SplitMix64)."""
     z = (np.uint64(seed) << np.uint64(32) | np.uint64(number)) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -131,7 +131,7 @@ def _expand(
             cursor.flow, cursor.time, cursor.wake = started, flow.start - _STEP_S, flow.start
             for side in range(2):
                 cursor.sent[side] = cursor.payload[side] = 0
-                cursor.seq[side] = int(_noise(flow.seed, 0xFFFFFFFF - side) * 2**32)
+                cursor.seq[side] = int(noise(flow.seed, 0xFFFFFFFF - side) * 2**32)
             active += 1
         started += 1
     row = 0
@@ -193,7 +193,7 @@ def _advance(flow: Any, cursor: Any, end: float, packets: np.ndarray, count: int
                 side = int(back < total[1] and (done_out > body[0] or out == total[0]))
                 flags = RST | ACK if resets else FIN | ACK if side or done_out == body[0] else ACK
             step = number - heads
-            offset = asked + (lag + spread * (step - _noise(flow.seed, number)) if step else 0.0)
+            offset = asked + (lag + spread * (step - noise(flow.seed, number)) if step else 0.0)
         time = max(flow.start + offset, cursor.time + _STEP_S)
         if time >= end:
             cursor.wake = time

@@ -22,6 +22,11 @@ _Files = Annotated[list[Path], BeforeValidator(lambda value: [value] if isinstan
 RESAMPLE = "resample"
 
 
+def require_rest(every: float | None, length: float | None) -> None:
+    if every and not (length and length <= every):
+        raise ValueError("`every` runs from start to start, so it needs a `for` that is no longer than it")
+
+
 class Profile(Settings):
     """A table of times and counts, such as requests a minute. It is scaled to a mean of 1 over the run."""
 
@@ -85,8 +90,7 @@ class Stream(Settings):
             raise ValueError("recorded sessions need their answers, so they cannot be spoofed; remove `spoof`")
         if (self.rate is None) == (self.rate_per_target is None):
             raise ValueError("give one of `rate` and `rate_per_target`, as in `rate: 30/s`; null removes the other")
-        if self.every and not (self.length and self.length <= self.every):
-            raise ValueError("`every` runs from start to start, so it needs a `for` that is no longer than it")
+        require_rest(self.every, self.length)
         if self.duty != 0.5 and self.shape != "pulsed":
             raise ValueError("`duty` is the share of a pulse; add `shape: pulsed`, or remove it")
         return self
@@ -96,7 +100,7 @@ class Stream(Settings):
         if self.kind == RESAMPLE:
             return
         if not (kind := kinds.get(self.kind)):
-            advice = suggest(self.kind, [*kinds, "replay", RESAMPLE])
+            advice = suggest(self.kind, [*kinds, "replay", RESAMPLE, "program"])
             raise SettingError(f"{key}.kind", f'no kind "{self.kind}"; {advice} (your own go under `kinds`)')
         if self.port and kind.proto == "icmp":
             raise SettingError(f"{key}.port", f"{self.kind} is ICMP, which has no ports; remove it")

@@ -5,6 +5,8 @@ The costs below were measured on the machine of docs/findings/benchmarks.md; oth
 
 import math
 import os
+import shlex
+from collections import defaultdict
 
 import numpy as np
 
@@ -83,15 +85,32 @@ def show_estimates(written: Document) -> None:
         for engine in ("emulate", "simulate"):
             print(f"  {engine}: about {spoken(round(e[f'{engine}_s']))} and {e[f'{engine}_mib'] / 1024:.1f} GiB")
         print(f"  training, the first time: about {spoken(round(e['training_s']))}")
+        for line in _commands(site):
+            print(f"  {line}")
         if site.source.finite and not _has_an_attack(site):
             print("  no labelled attack falls in the scored part; change `train`, `begin` or `end`, or add `attacks`")
         for name, aim in (
             ("to_be_valid", "to be valid"),
             ("for_latency", "for gossip latency that CPU wait does not inflate"),
         ):
-            if e[f"slowdown_{name}"] > site.scenario.slowdown:
+            if e[f"slowdown_{name}"] > site.scenario.slowdown and not site.runs_programs:
                 print(f"  emulation here likely needs slowdown={e[f'slowdown_{name}']} {aim}")
     print("The scenario is valid." + (f" Its sweep has {len(swept):,} cells." if len(swept) > 1 else ""))
+
+
+def _commands(site: Site) -> list[str]:
+    """Each entry's command as its first host would run it, with nothing in it that a terminal would obey."""
+    starts: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for listener in site.listeners:
+        command = f"`{shlex.join(listener.words(site.plan))}` in {listener.settings.folder}"
+        starts[listener.key].append((listener.host, command if listener.settings.run else "nginx"))
+    for launch in site.launches:
+        starts[launch.key].append((launch.host, f"`{shlex.join(launch.words)}` in {launch.folder}"))
+    lines = []
+    for key, own in starts.items():
+        (host, command), others = own[0], len({host for host, _ in own}) - 1
+        lines.append(f"{key} runs {command} on {site.plan.names[host]}" + (f" and {others} more" if others else ""))
+    return ["".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines]
 
 
 def _has_an_attack(site: Site) -> bool:

@@ -9,12 +9,15 @@ from testbed.engine.simulate.simulation import Simulation
 from testbed.metrics.detector_entry import measure_all
 from testbed.metrics.faults import measure_faults
 from testbed.metrics.gossip import deliveries, gossip_by_detector, measure_gossip
+from testbed.metrics.service import Service, measure_service
+from testbed.plan.programs import program_notes, refuse_programs
 from testbed.plan.site import Site
 from testbed.plan.truth import Truth, find_truth
 from testbed.plan.workload import Workload, plan_run
 from testbed.results import run_folder
 from testbed.results.copies import Copies
 from testbed.results.report import add_report
+from testbed.results.service import save_outputs, save_service
 from testbed.system.output_folder import publishing, write_json
 from testbed.system.progress import View
 from testbed.training.federation import Federations
@@ -27,6 +30,8 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         from testbed.engine.emulate.doctor import require_emulation
 
         require_emulation(site)
+    else:
+        refuse_programs(site.scenario)
     copies = Copies(site.scenario)
     workload = plan_run(site)
     federations = Federations(engine)
@@ -45,7 +50,7 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     truth = truth.until(outcome.decided.shape[1])
     delivered, costs = deliveries(site, outcome), gossip_by_detector(site, models, outcome)
     times = outcome.decided, outcome.alone
-    metrics = {
+    metrics: dict[str, Any] = {
         "scenario": site.scenario.name,
         "engine": engine,
         "valid": not outcome.invalid_reasons,
@@ -61,7 +66,17 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         "health": outcome.health,
         "skipped": site.source.skipped,
     }
+    service = None
+    if outcome.results is not None:
+        service = Service.of(workload, outcome.results, outcome.decided.shape[1] * site.window)
+    if site.listeners:
+        metrics["service"] = service and measure_service(site, workload, service, metrics["detectors"])
+    if site.launches:
+        metrics["programs"] = outcome.programs
     with publishing(folder) as partial:
+        save_outputs(partial, outcome.outputs)
+        if service:
+            save_service(partial, service, site.window, outcome.decided.shape[1])
         copies.save(partial)
         run_folder.save(partial, site, workload, models, outcome, truth)
         write_json(partial / "metrics.json", metrics)
@@ -71,9 +86,13 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
 
 
 def _notes(site: Site, workload: Workload, outcome: Outcome, truth: Truth) -> list[str]:
-    notes, recorded = [*site.source.notes], site.source.finite
+    notes, recorded = [*site.source.notes, *program_notes(site.scenario)], site.source.finite
     due = int(workload.flows["packets_out"].sum() + workload.flows["packets_back"].sum())
-    if recorded and (unsent := due - outcome.packets["planned"] - outcome.packets.get("withheld", 0)):
+    if (
+        recorded
+        and not site.listeners
+        and (unsent := due - outcome.packets["planned"] - outcome.packets.get("withheld", 0))
+    ):
         notes.append(f"{unsent:,} packets are not sent, as their flows outlast the run.")
     if not site.foreseen.attacks and not recorded and not site.scenario.detectors.training.scenario:
         notes.append("The scenario has no attack to learn from, so the detectors learnt from every built-in kind.")

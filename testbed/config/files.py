@@ -66,6 +66,22 @@ def locate(written: Document, key: Key, file: str) -> str:
     return str(path.resolve())
 
 
+def with_folders(written: Document) -> Document:
+    """A copy in which each command has its `folder`, as an absolute path."""
+    for section in ("servers", "traffic", "attacks"):
+        entries = written.data.get(section)
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            if isinstance(entry, dict) and "run" in entry and (section == "servers" or entry.get("kind") == "program"):
+                key = section, str(name), "folder" if "folder" in entry else "run"
+                place = written.place(key)
+                folder = place.folder / Path(str(entry.get("folder", ""))).expanduser()
+                data = written.data | {
+                    section: written.data[section] | {name: entry | {"folder": str(folder.resolve())}}
+                }
+                written = Document(data, written.places)
+    return written
+
+
 def is_model(key: Key) -> bool:
     return key[:-1] == ("detectors", "load")
 

@@ -24,24 +24,36 @@ from testbed.config import document
 from testbed.config.detectors import Detectors
 from testbed.config.document import Document, Key, Place
 from testbed.config.faults import Fault
-from testbed.config.files import locate, with_paths
+from testbed.config.files import locate, with_folders, with_paths
 from topology.settings import Topology
 from traffic.kinds import Kind, all_kinds
 from traffic.readers.columns import ColumnMap
+from traffic.servers.settings import Program, Server
 from traffic.settings import RESAMPLE, Replay, Stream
 
 Engine = Literal["emulate", "simulate"]
 MAX_CELLS = 10_000
 _Model = TypeVar("_Model", bound=BaseModel)
-_TAGS = ("<stream>", "<replay>")
+_ENTRIES: dict[str, type[BaseModel]] = {"<stream>": Stream, "<replay>": Replay, "<program>": Program}
 _FORMS = "[key]", "[file]", "[rules]", "[value]", "[range]", "[log-normal]"  # pydantic puts these into an error's key
 
 
+def _kind(entry: Any) -> Any:
+    return entry.get("kind") if isinstance(entry, dict) else getattr(entry, "kind", None)
+
+
+def _attack_tag(entry: Any) -> str:
+    return "<program>" if _kind(entry) == "program" else "<stream>"
+
+
 def _tag(entry: Any) -> str:
-    return _TAGS[(entry.get("kind") if isinstance(entry, dict) else getattr(entry, "kind", None)) == "replay"]
+    return "<replay>" if _kind(entry) == "replay" else _attack_tag(entry)
 
 
-_Traffic = Annotated[Annotated[Stream, Tag(_TAGS[0])] | Annotated[Replay, Tag(_TAGS[1])], Discriminator(_tag)]
+_Generated = Annotated[Stream, Tag("<stream>")]
+_Run = Annotated[Program, Tag("<program>")]
+_Traffic = Annotated[_Generated | Annotated[Replay, Tag("<replay>")] | _Run, Discriminator(_tag)]
+_Attack = Annotated[_Generated | _Run, Discriminator(_attack_tag)]
 
 
 class Scenario(Settings):
@@ -61,10 +73,12 @@ class Scenario(Settings):
     """The network."""
     kinds: dict[Name, Kind] = Field({}, max_length=200)
     """Shapes of flow of your own, for `traffic` and `attacks`."""
+    servers: dict[Name, Server] = Field({}, max_length=200)
+    """Real web servers, which attacks can harm."""
     traffic: dict[Name, _Traffic] = Field({}, max_length=200)
-    """Benign streams, or a recording."""
-    attacks: dict[Name, Stream] = Field({}, max_length=200)
-    """Streams that are labelled as attacks."""
+    """Benign streams and programs, or a recording."""
+    attacks: dict[Name, _Attack] = Field({}, max_length=200)
+    """Streams and programs that are labelled as attacks."""
     detectors: Detectors = Field(default_factory=Detectors)
     """What runs on the monitored hosts."""
     gossip: Gossip = Field(default_factory=Gossip, validate_default=True)
@@ -82,8 +96,9 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _streams_suit_their_kinds(self) -> Self:
-        for name in {"replay", RESAMPLE} & {*self.kinds}:
-            raise SettingError(f"kinds.{name}", "that name stands for a recording; choose another")
+        for name in {"replay", RESAMPLE, "program"} & {*self.kinds}:
+            meaning = "a command" if name == "program" else "a recording"
+            raise SettingError(f"kinds.{name}", f"that name stands for {meaning}; choose another")
         kinds, taught = all_kinds(self.kinds), self.detectors.training.attacks or {}
         sections: dict[str, Any] = {
             "traffic": self.traffic,
@@ -99,6 +114,14 @@ class Scenario(Settings):
     @property
     def replays(self) -> dict[str, Replay]:
         return {name: entry for name, entry in self.traffic.items() if isinstance(entry, Replay)}
+
+    @property
+    def programs(self) -> dict[str, Program]:
+        """By dotted key."""
+        sections = {"traffic": self.traffic.items(), "attacks": self.attacks.items()}
+        return {
+            f"{key}.{name}": e for key, entries in sections.items() for name, e in entries if isinstance(e, Program)
+        }
 
     def plain(self) -> dict[str, Any]:
         """With every default filled in, in a form that loads again."""
@@ -139,7 +162,7 @@ def open_columns(path: Path) -> ColumnMap:
 
 
 def validate(written: Document) -> Scenario:
-    return _validate(written, Scenario)
+    return _validate(with_folders(written), Scenario)
 
 
 def _validate(written: Document, model: type[_Model]) -> _Model:
@@ -163,7 +186,8 @@ def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
             raise written.error(("sweep", key), "a value is listed twice, which would count one run as two")
     base, result = written.changed("sweep", None, written.place(("sweep",))), []
     if any(key.split(".")[0] == "attacks" for key in sweep) and training.attacks is None and not training.per_cell:
-        base = base.changed("detectors.training.attacks", written.data.get("attacks", {}), written.place(("attacks",)))
+        streams = {name: e for name, e in written.data.get("attacks", {}).items() if _kind(e) != "program"}
+        base = base.changed("detectors.training.attacks", streams, written.place(("attacks",)))
     for combination in itertools.product(*sweep.values()):
         cell = base
         for key, value in zip(sweep, combination, strict=True):
@@ -173,7 +197,7 @@ def cells(written: Document) -> list[tuple[dict[str, Any], Document]]:
 
 
 def _explain(written: Document, model: type[BaseModel], error: Any) -> InputError:
-    key = tuple(str(part) for part in error["loc"] if part not in (*_TAGS, *_FORMS))
+    key = tuple(str(part) for part in error["loc"] if part not in (*_ENTRIES, *_FORMS))
     if error["type"] == "extra_forbidden":
         return written.error(key, f"unknown key; {suggest(key[-1], _keys_beside(written, model, key))}")
     if error["type"] == "missing":
@@ -195,8 +219,9 @@ def _keys_beside(written: Document, root: type[BaseModel], key: Key) -> set[str]
     for part in key[:-1]:  # a part that is no field is a user's name or a list's index
         fields = [f for model in models for name, f in model.model_fields.items() if part == (f.alias or name)]
         models = [model for f in fields for model in models_in(f.annotation)] or models
-    if len(models) > 1 and key[0] == "traffic":
-        models = [Replay if _tag(written.data["traffic"][key[1]]) == _TAGS[1] else Stream]
+    if len(models) > 1 and key[0] in ("traffic", "attacks"):
+        tag = _tag if key[0] == "traffic" else _attack_tag
+        models = [_ENTRIES[tag(written.data[key[0]][key[1]])]]
     return {f.alias or name for model in models for name, f in model.model_fields.items()}
 
 

@@ -62,6 +62,9 @@ class Outcome:
     waited: np.ndarray | None = None  # (agents, windows) seconds for the floats, if not `decided` less `alone`
     transfers: dict[str, GossipCost] = field(default_factory=dict)  # by detector that shares bytes
     explanations: np.ndarray = field(default_factory=lambda: np.zeros(0, EXPLANATION))  # of alerts that begin
+    results: np.ndarray | None = None  # RESULT by request; None without servers, or if a program was starved of CPU
+    programs: list[dict[str, Any]] = field(default_factory=list)  # how each start of a program ended
+    outputs: dict[str, np.ndarray] = field(default_factory=dict)  # what programs wrote, by path in the results
 
 
 def to_mask(bits: int) -> bytes:

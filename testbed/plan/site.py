@@ -4,6 +4,7 @@ An *agent* is the detector process of one monitored node. Agents are numbered pe
 """
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,9 +16,11 @@ from notation import SettingError, suggest
 from testbed.config.document import Document
 from testbed.config.scenario import Scenario, validate
 from testbed.plan.peer_groups import make_peer_groups
+from testbed.plan.programs import Launch, plan_launches
 from testbed.plan.recorded import load_profile, load_sessions
 from testbed.plan.replay import load_trace
 from testbed.plan.seeds import Purpose
+from testbed.plan.servers import Listener, place_servers
 from testbed.plan.source import Source
 from testbed.plan.timeline import Phase, make_timeline, newcomers
 from topology.plan import Plan, make_plan
@@ -25,6 +28,7 @@ from traffic.flows import BENIGN, MIDSTREAM, TCP
 from traffic.generate import packets_per_flow
 from traffic.kinds import WEB_PORT, Kind, all_kinds
 from traffic.profiles import RateProfile
+from traffic.servers.settings import Program
 from traffic.sessions import Sessions
 from traffic.settings import RESAMPLE, Replay, Stream
 
@@ -96,6 +100,19 @@ class Site:
         return [self.plan.names[node] for node in self.agents]
 
     @cached_property
+    def listeners(self) -> list[Listener]:
+        return place_servers(self.scenario, self.plan)
+
+    @cached_property
+    def launches(self) -> list[Launch]:
+        return plan_launches(self.scenario, self.plan, self.duration)
+
+    @property
+    def runs_programs(self) -> bool:
+        """Servers or others, so that the hosts' kernels take part in the traffic."""
+        return bool(self.scenario.servers or self.scenario.programs)
+
+    @cached_property
     def peer_groups(self) -> list[range]:
         ends = np.cumsum(np.bincount(self.peer_group)).tolist()
         return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
@@ -148,8 +165,8 @@ class Site:
 
     @cached_property
     def foreseen(self) -> "Site":
-        """The site as training may know it: with no faults, none of the `unforeseen` streams, and the attacks of
-        `detectors.training.attacks` if that is given."""
+        """The site as training may know it: with no faults or programs, none of the `unforeseen` streams, and the
+        attacks of `detectors.training.attacks` if that is given."""
         scenario, attacks = self.scenario, self.attacks
         if (taught := scenario.detectors.training.attacks) is not None:
             scenario = scenario.model_copy(update={"attacks": taught})
@@ -280,15 +297,17 @@ def make_site(scenario: Scenario) -> Site:
         plan, source = make_plan(scenario.topology), Source()
     duration = min(scenario.duration or np.inf, source.seconds(Purpose.RUN))
 
-    streams = {name: entry for name, entry in scenario.traffic.items() if isinstance(entry, Stream)}
-    benign = _resolve(scenario, plan, duration, "traffic", streams)
+    benign = _resolve(scenario, plan, duration, "traffic", scenario.traffic)
     attacks = _resolve(scenario, plan, duration, "attacks", scenario.attacks)
     if not benign and not attacks and not replays:
+        problem = "detectors cannot learn from programs alone" if scenario.programs else "there is none"
         raise SettingError(
-            "traffic", "there is none; add a stream, as in `web: {kind: http, from: A, to: B, rate: 9/s}`"
+            "traffic", f"{problem}; add a stream, as in `web: {{kind: http, from: A, to: B, rate: 9/s}}`"
         )
     _resolve(scenario, plan, duration, "detectors.training.attacks", scenario.detectors.training.attacks or {})
     usual = source.monitored + [host for stream in benign + attacks for host in plan.servers(stream.targets)]
+    for key, program in scenario.programs.items():
+        usual += plan.servers(plan.resolve(program.to or [], f"{key}.to", balancers=True))
     placed = _place_detectors(scenario, plan, usual)
     peer_groups = make_peer_groups(plan, sorted(set().union(*placed.values())), scenario.gossip)
     agents, peer_group = np.concatenate(peer_groups), np.repeat(np.arange(len(peer_groups)), [*map(len, peer_groups)])
@@ -299,15 +318,17 @@ def make_site(scenario: Scenario) -> Site:
     return site
 
 
-def _is_unforeseen(entry: Stream | Replay) -> bool:
-    return isinstance(entry, Stream) and entry.unforeseen
+def _is_unforeseen(entry: Stream | Replay | Program) -> bool:
+    return isinstance(entry, Program) or (isinstance(entry, Stream) and entry.unforeseen)
 
 
 def _resolve(
-    scenario: Scenario, plan: Plan, duration: float, section: str, streams: dict[str, Stream]
+    scenario: Scenario, plan: Plan, duration: float, section: str, entries: Mapping[str, object]
 ) -> list[ResolvedStream]:
     kinds, resolved = all_kinds(scenario.kinds), []
-    for name, settings in streams.items():
+    for name, settings in entries.items():
+        if not isinstance(settings, Stream):
+            continue
         key = f"{section}.{name}"
         clients = plan.resolve(settings.source, f"{key}.from")
         targets = plan.resolve(settings.to, f"{key}.to", balancers=True)
@@ -352,6 +373,9 @@ def _check(site: Site) -> None:
     for number, fault in enumerate(site.scenario.faults):
         if fault.poison and not np.isin(site.plan.resolve(fault.poison, ""), site.agents).any():
             raise SettingError(f"faults.{number}.poison", "no detector runs there; name a monitored host")
+    if (site.listeners or site.launches) and site.scenario.slowdown != 1:
+        problem = "it cannot stretch TCP's timers, so servers and programs need real time"
+        raise SettingError("slowdown", f"{problem}; remove it, and lower the rates if the run is invalid")
     flows, packets = site.estimate()
     for what, count, limit in (
         ("flows", flows, MAX_FLOWS),

@@ -102,10 +102,25 @@ def find_truth(site: Site, workload: Workload) -> Truth:
         elif (span := _span(attack.name, own)).agents:
             truth.label[span.agents, truth.windows_of(span)] = code
             truth.attacks.append(span)
+    for span in _program_attacks(site):
+        truth.label[span.agents, truth.windows_of(span)] = min(len(kinds) + 1, 127)
+        truth.attacks.append(span)
     if len(site.timeline) > 1:
         truth.label[site.absent & (truth.label > 0)] = BENIGN
     truth.attacks.sort(key=lambda attack: attack.start)
     return truth.until(windows)
+
+
+def _program_attacks(site: Site) -> list[Span]:
+    """What a program sends is not known, so it labels its hosts and targets for all the time that it is given."""
+    nodes: dict[tuple[str, float, float], set[int]] = {}
+    for launch in site.launches:
+        if launch.attack:
+            targets = [] if launch.target is None else [launch.target]
+            own = nodes.setdefault((launch.key.partition(".")[2], launch.start, launch.end), set())
+            own.update([launch.host, *targets, *site.plan.servers(targets)])
+    spans = [Span(*when, sorted({*site.agent_of[[*own]].tolist()} - {-1})) for when, own in nodes.items()]
+    return [span for span in spans if span.agents]
 
 
 def _follow_flows(site: Site, workload: Workload, codes: list[int], label: np.ndarray) -> np.ndarray:

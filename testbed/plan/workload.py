@@ -8,16 +8,18 @@ import numpy as np
 from numba import njit
 
 from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.servers import holding_ports, plan_requests
 from testbed.plan.site import ResolvedStream, Site
 from topology import port_maps
 from topology.plan import FORGED, Plan
 from topology.transit import FORGED_DESTINATION, FORGED_SOURCE, JOURNEY, severed
-from traffic.flows import FLOW, IN_TURNS, PACKET, REFUSED, SYN, TCP
+from traffic.flows import BENIGN, FLOW, IN_TURNS, PACKET, REFUSED, SYN, TCP, TCP_HEADERS
 from traffic.generate import generate, spans
 from traffic.meter import IDLE_S
 from traffic.outages import OUTAGE, Outages
 from traffic.profiles import STEADY
 from traffic.schedule import Schedule, as_logged
+from traffic.servers.requests import REQUEST
 
 _ANSWER_S = 0.001  # a host takes this long to answer
 
@@ -49,6 +51,7 @@ class Workload:
     forged: np.ndarray  # by flow: the address that its client sends from, if that is spoofed; else 0
     outages: Outages = field(default_factory=Outages)
     cut_time: dict[int, float] = field(default_factory=dict)  # see `Source`
+    requests: np.ndarray = field(default_factory=lambda: np.zeros(0, REQUEST))  # of the flows that go to servers
 
     def schedule(self) -> Schedule:
         return Schedule(self.flows, self.script, self.outages)
@@ -63,7 +66,26 @@ class Workload:
 
         script, outages = None if self.script is None else renumbered(self.script), renumbered(self.outages.rows)
         by_flow = {"flows": self.flows[rows], "public": self.public[rows], "forged": self.forged[rows]}
-        return replace(self, **by_flow, script=script, outages=Outages(outages))
+        return replace(self, **by_flow, script=script, outages=Outages(outages), requests=renumbered(self.requests))
+
+    def as_frames(self, with_syns: bool = False) -> "Workload":
+        """Flows to servers are made by sockets or by their model, and have no packets here. `with_syns`, the
+        half-open ones keep their SYN, which no socket could send."""
+        if not len(self.requests):
+            return self
+        flows, rows, syns = self.flows.copy(), self.requests["flow"], self.requests["half_open"] & with_syns
+        flows["packets_out"][rows], flows["bytes_out"][rows] = syns, syns * TCP_HEADERS
+        flows["packets_back"][rows] = flows["bytes_back"][rows] = 0
+        return replace(self, flows=flows)
+
+    def attack_times(self) -> list[tuple[str, float, float, float]]:
+        """Of each attack: its name, when its first and its last flow begin, and when its flows are planned to end."""
+        flows = self.flows[self.flows["attack"] > BENIGN]
+        flows, times = flows[flows["attack"].argsort(kind="stable")], []
+        for own in np.split(flows, np.flatnonzero(np.diff(flows["attack"])) + 1) if len(flows) else []:
+            name, starts = self.attacks[own["attack"][0] - 1].name, own["start"]
+            times.append((name, float(starts[0]), float(starts[-1]), float((starts + own["duration"]).max())))
+        return times
 
     def packets(self, step: float) -> Iterator[np.ndarray]:
         """The schedule, `step` seconds at a time."""
@@ -99,7 +121,7 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
     recorded, script = site.source.part(randomness.purpose, duration)
     attacks = [Attack(name, name, recorded=True) for name in site.source.categories]
     parts, repeats = [recorded], dict.fromkeys((burst.stream.name for burst in bursts), 0)
-    sources = [np.zeros(len(recorded), np.uint32)]
+    sources, in_turns = [np.zeros(len(recorded), np.uint32)], [np.zeros(len(recorded), bool)]
     for burst in bursts:
         stream, settings = burst.stream, burst.stream.settings
         repeats[stream.name] += 1
@@ -110,6 +132,7 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
         part["seed"] = randomness(f"{stream.name} packets", repeats[stream.name]).integers(1 << 32, size=len(part))
         parts.append(part)
         sources.append(np.zeros(len(part), np.uint32))
+        in_turns.append(np.full(len(part), stream.kind.takes_turns and not stream.sessions))
         if settings.spoof:
             rng = randomness(f"{stream.name} sources", repeats[stream.name])
             sources[-1][:] = rng.integers(int(FORGED[1]), int(FORGED[-1]), len(part))
@@ -118,8 +141,6 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
     flows = np.concatenate([part.view(np.uint8) for part in parts]).view(FLOW)
     order = flows["start"].argsort(kind="stable")
     flows, forged = flows.take(order), np.concatenate(sources).take(order)
-    if site.logged:
-        as_logged(flows, site.logged_without_flags)
     if script is not None:
         script["flow"] = order.argsort()[script["flow"]]
     turns, stretches = (
@@ -130,14 +151,21 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
     for phase, part, spoofed in zip(stretches, np.split(flows, cuts), np.split(forged, cuts), strict=True):
         part["server"] = port_maps.balance(plan, part["client"], part["target"], turns, phase.absent, spoofed)
     flows["lag"] = plan.trip(flows["client"], flows["server"]) + _ANSWER_S
+    requests = np.zeros(0, REQUEST)
+    if site.listeners:
+        requests = plan_requests(site.listeners, flows, order >= len(recorded), np.concatenate(in_turns)[order])
+    if site.logged:
+        as_logged(flows, site.logged_without_flags)
     # A recorded flow keeps its port, unless a NAT or a balancer has to know it by one.
     ported = (order >= len(recorded)) | port_maps.rewritten(plan, flows["client"], flows["server"])
+    holding = holding_ports(flows, requests)
     flows["sport"][ported], table = port_maps.assign_ports(
-        plan, flows if ported.all() else flows[ported], randomness("ports"), forged[ported] > 0
+        plan, holding if ported.all() else holding[ported], randomness("ports"), forged[ported] > 0
     )
     public = plan.public(flows["client"], flows["server"], forged)
     cut_time = site.source.cut_time(randomness.purpose, duration, site.window)
-    return Workload(duration, flows, script, attacks, table, public, forged, _outages(site, flows, forged), cut_time)
+    outages = _outages(site, flows, forged)
+    return Workload(duration, flows, script, attacks, table, public, forged, outages, cut_time, requests)
 
 
 def _flows(site: Site, burst: Burst, duration: float, randomness: RandomStreams, repeat: int) -> np.ndarray:

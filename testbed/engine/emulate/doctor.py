@@ -15,6 +15,7 @@ import numpy as np
 
 from notation import RunError
 from testbed.plan.site import Site
+from testbed.system.installed import find_program
 from topology import netem, rules, seal
 from topology.plan import Plan, is_shaped, make_plan
 from topology.port_maps import FIRST_PORT, MAPPED_PORT
@@ -87,6 +88,8 @@ def require_emulation(site: Site) -> None:
         raise RunError(
             f"{site.plan.hosts:,} hosts is over the limit of {MAX_EMULATED_HOSTS:,} to emulate; use --engine simulate"
         )
+    if any(not listener.settings.run for listener in site.listeners):
+        find_program("nginx")
     shaped = any(is_shaped(phase.links).any() for phase in site.timeline)
     translated = bool(site.plan.nats or site.plan.balancers)
     partitioned = any(phase.sides.any() for phase in site.timeline)

@@ -17,6 +17,7 @@ from notation import RunError
 from testbed.engine.emulate.follow import follow
 from testbed.engine.emulate.live.job import Clock, Job
 from testbed.engine.emulate.live.logs import Log, Logs
+from testbed.engine.emulate.programs import collect_programs
 from testbed.engine.emulate.validity import check_validity, clock_steps, decisions_before_step
 from testbed.engine.gossip_setup import message_width
 from testbed.engine.models import Model
@@ -32,6 +33,7 @@ from testbed.system.progress import RunOutline, View
 from testbed.system.subprocesses import sealed
 
 _RING_FRAMES = 2048, 1 << 20
+_PROGRAM_PACKETS = 30_000  # allowed for in a host's window, since what a program will send is not known
 
 
 def open_prompt(site: Site) -> int:
@@ -46,7 +48,8 @@ def emulate(
     message_width(models)
     counts, busiest, queued = _expect(site, workload, view)
     with ExitStack() as stack:
-        logs = Logs(len(models))
+        programs = [(own.key, own.host) for own in site.listeners] + [(own.key, own.host) for own in site.launches]
+        logs = Logs(len(models), programs)
         stack.callback(logs.close)
         secrets = [Log(), Log(), Log()]
         for log, secret in zip(secrets, (workload, truth, poisoning), strict=True):
@@ -56,6 +59,8 @@ def emulate(
         # Pieces of bytes pass through the ring too, both ways, and so do the requests for them.
         transfers = sum(model.shares_bytes for model in models) * max(map(len, site.peer_groups))
         busiest += 3 * piece_count(MOST_BYTES) * transfers
+        if site.launches:
+            busiest += _PROGRAM_PACKETS
         ring = int(np.clip(2 * busiest * max(1, 1 / site.window), *_RING_FRAMES))
         job = Job(replace(site, source=Source()), list(models), workload.port_maps, ring, logs, *secrets)
         view.progress("Starting the network", 0)
@@ -77,7 +82,9 @@ def emulate(
             outcome.invalid_reasons.append(f"the supervisor ended with status {status}")
         if printed:
             outcome.health["output"] = printed
-        if interrupted:
+        if site.runs_programs:
+            collect_programs(site, workload, logs, outcome)
+        if interrupted or site.runs_programs:  # then the simulated pass does not say which packets were due
             check_validity(site, outcome, logs, None, None, False)
         else:
             sound = len(site.timeline) == 1 and not site.timeline[0].stopped.any() and not site.plan.links["loss"].any()

@@ -51,7 +51,8 @@ def check_validity(
         if relay["late"] > 0.01 * relay["frames"]:
             strain.append(f"the link relay fell behind on {relay['late'] / relay['frames']:.1%} of its frames")
     lost = clock_steps(logs) + logs.notes("lost")
-    advice = "" if lost else f"; stop other work on this machine, or try --set slowdown={cure(site, outcome):g}"
+    remedy = "lower the rates" if site.runs_programs else f"try --set slowdown={cure(site, outcome):g}"
+    advice = "" if lost else f"; stop other work on this machine, or {remedy}"
     reasons += lost + [reason + advice for reason in strain]
 
 

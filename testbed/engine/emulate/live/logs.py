@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import tempfile
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from detector.window import FEATURES
 from testbed.engine.outcome import DELIVERY, EXPLANATION, MASK_BYTES
 from traffic.flows import PACKET
+from traffic.servers.requests import RESULT
 
 _MASK = f"V{MASK_BYTES}"
 # A datagram is known by its sender and serial. `handed` is when the agent gave it to the kernel.
@@ -47,9 +49,15 @@ class Log:
         with open(self.descriptor, "rb", closefd=False) as file:
             return np.memmap(file, self.dtype, "r", shape=count)[first:].view(np.ndarray)
 
+    def last_lines(self) -> str:
+        """Of a program's output, with nothing in them that a terminal would obey."""
+        lines = self.read()[-2000:].tobytes().decode(errors="replace").strip().splitlines()[-10:]
+        return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+
 
 class Logs:
-    def __init__(self, detectors: int) -> None:
+    def __init__(self, detectors: int, programs: Iterable[tuple[str, int]] = ()) -> None:
+        """`programs` are the key and the host of each server and program."""
         # The last three are real CPU seconds.
         self.decisions = Log(
             [
@@ -62,10 +70,12 @@ class Logs:
         self.packets, self.slices = Log(PACKET), Log(SLICE)
         self.sent, self.left, self.received = Log(SENT), Log(LEFT), Log(RECEIVED)
         self.explanations, self._notes = Log(EXPLANATION), Log()
+        self.results, self.connections = Log(RESULT), Log(SLICE)  # of the requests to servers
+        self.outputs = {program: Log() for program in dict.fromkeys(programs)}
 
     @property
     def descriptors(self) -> list[int]:
-        return [log.descriptor for log in vars(self).values()]
+        return [log.descriptor for log in (*vars(self).values(), *self.outputs.values()) if isinstance(log, Log)]
 
     def note(self, topic: str, value: Any) -> None:
         self._notes.append(bytearray(json.dumps([topic, value]).encode() + b"\n"))

@@ -14,7 +14,7 @@ from topology.relay import request_real_time
 from topology.transit import SIGHTING
 from traffic import frames
 from traffic.ahead import ahead
-from traffic.flows import PLANNED
+from traffic.flows import HALF_OPEN_TOS, PLANNED, SCHEDULED_TOS
 from traffic.send import send
 
 ON_TIME_S = 0.1
@@ -23,7 +23,8 @@ _SLICE_S = 0.05  # built in one go
 
 def run_sender(job: Job, wires: Mapping[int, socket.socket], wait_for_start: Callable[[], Clock]) -> None:
     workload: Workload = pickle.loads(job.workload.read().data)
-    sender = Sender(job.site.plan, workload, wires)
+    workload = workload.as_frames(with_syns=True)
+    sender = Sender(job.site.plan, workload, wires, marked=job.site.runs_programs)
     next(workload.packets(_SLICE_S), None)  # loads the compiled code
     list(sender.send([np.zeros(0, PLANNED)], Clock(0, 1)))
     clock = wait_for_start()
@@ -37,8 +38,13 @@ def run_sender(job: Job, wires: Mapping[int, socket.socket], wait_for_start: Cal
 
 
 class Sender:
-    def __init__(self, plan: Plan, workload: Workload, wires: Mapping[int, socket.socket]) -> None:
+    def __init__(
+        self, plan: Plan, workload: Workload, wires: Mapping[int, socket.socket], marked: bool = False
+    ) -> None:
+        """Frames are `marked` where the hosts' kernels must tell them from real packets."""
         seal.require()
+        self._marks = np.full(len(workload.flows), SCHEDULED_TOS if marked else 0, np.uint8)  # by flow
+        self._marks[workload.requests["flow"]] = HALF_OPEN_TOS
         self._plan, self._workload, self._wires = plan, workload, wires  # held, to keep them open
         self._descriptors = np.full(plan.hosts, -1)
         self._descriptors[list(wires)] = [wire.fileno() for wire in wires.values()]
@@ -50,8 +56,8 @@ class Sender:
         sightings["node"] = senders = self._workload.journeys(planned, self._plan)["sender"]
         packets, own = self._workload.seen(planned, sightings, self._plan), self._plan.address[senders]
         next_hop = np.where(packets["dst"] >> 8 == own >> 8, packets["dst"], own >> 8 << 8 | GATEWAY)
-        macs = (address.astype(np.int64) | MAC_PREFIX for address in (own, next_hop))
-        return frames.headers(packets, *macs), senders
+        from_mac, to_mac = (address.astype(np.int64) | MAC_PREFIX for address in (own, next_hop))
+        return frames.headers(packets, from_mac, to_mac, self._marks[planned["flow"]]), senders
 
     def send(self, slices: Iterable[np.ndarray], clock: Clock) -> Iterator[np.ndarray]:
         """For each slice, how late its packets left in scenario seconds; negative where they did not.

@@ -1,0 +1,233 @@
+"""The model's loop: a workload's connections to its servers, one stretch of time after another."""
+
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from testbed.engine.service import client, nginx, tcp
+from testbed.engine.service.routes import Routes, carry
+from testbed.engine.service.state import (
+    CLIENT,
+    CONNECTION,
+    COUNTS,
+    END,
+    EVENT,
+    GONE,
+    LISTENER,
+    NEVER,
+    NONE,
+    SERVER,
+    State,
+    arm,
+    compiled,
+    pop,
+)
+from testbed.plan.site import Site
+from testbed.plan.workload import Workload
+from topology.transit import CAUSES, SIGHTING, current
+from traffic.flows import BENIGN, PACKET, PLANNED
+from traffic.servers.requests import no_results
+
+_ROOM = tcp.MOST_WINDOW + 200  # the most packets or timers that one event can cause
+_SOURCES = "testbed/engine/service/*.py", "traffic/servers/*.py", "topology/transit.py", "traffic/schedule.py"
+_BLANK = np.zeros(1, END)
+_BLANK[["retry", "act", "armed", "echo"]] = NEVER, NEVER, NEVER, NONE
+
+
+class ServerModel:
+    """Nothing later than `until` has happened when `advance` returns, and all that will is in `state`."""
+
+    def __init__(self, site: Site, workload: Workload, rng: np.random.Generator) -> None:
+        self._site, self._workload, self._routes, self._now = site, workload, Routes(site, workload), 0.0
+        listeners, counts = np.zeros(len(site.listeners), LISTENER), np.zeros(1, COUNTS)
+        listeners["slots"] = [listener.settings.connections for listener in site.listeners]
+        listeners["oldest"] = listeners["newest"] = NONE
+        counts["random"] = rng.integers(1 << 62)
+        self._phase = current(site.timeline, 0)
+        links = self._phase.links.repeat(2)
+        self.state = State(
+            counts=counts,
+            requests=workload.requests,
+            results=no_results(len(workload.requests)),
+            listeners=listeners,
+            connections=np.zeros(0, CONNECTION),
+            ends=np.zeros((0, 2), END),
+            free=np.zeros(0, np.int32),
+            packets=np.zeros(2 * _ROOM, EVENT),
+            timers=np.zeros(2 * _ROOM, EVENT),
+            links=links,
+            busy=np.zeros(len(links)),
+            offered=np.zeros((2, len(links)), np.int64),
+            hops=self._routes.hops(self._phase),
+            lost=np.zeros((2, len(CAUSES)), np.int64),
+            planned=np.zeros(0, PLANNED),
+            nodes=np.zeros(0, np.int32),
+        )
+
+    def advance(
+        self, frames: np.ndarray, until: float, packets: np.ndarray, flows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`frames` are the other flows' PLANNED packets before `until`, which share the links. To the PACKETs that
+        monitored nodes saw of them, and the flow of each, this adds those of the connections."""
+        planned, sightings = self._run(frames, until)
+        own = self._workload.seen(planned, sightings, self._site.plan)
+        own["reply"] = False  # which marks a frame that was sent without waiting for its request
+        if not len(packets):
+            return own, planned["flow"].copy()
+        packets = np.concatenate([packets.view(np.uint8), own.view(np.uint8)]).view(PACKET)
+        order = packets["time"].argsort(kind="stable")
+        return packets.take(order), np.concatenate([flows, planned["flow"]]).take(order)
+
+    def take_counts(self, lost: np.ndarray) -> int:
+        """Since the last call: adds the packets that were lost to those counts, and returns how many were sent."""
+        sent = int(self.state.counts["sent"][0])
+        lost += self.state.lost
+        self.state.lost[:] = self.state.counts["sent"] = 0
+        return sent
+
+    def _run(self, frames: np.ndarray, until: float) -> tuple[np.ndarray, np.ndarray]:
+        timeline, flows, event = self._site.timeline, self._workload.flows, np.zeros(1, EVENT)
+        self.state.counts["seen"], crossed = 0, 0
+        for stop in [*(phase.start for phase in timeline if self._now < phase.start < until), until]:
+            if (phase := current(timeline, self._now)) is not self._phase:
+                self._phase = phase
+                self.state = self.state._replace(links=phase.links.repeat(2), hops=self._routes.hops(phase))
+            done = False
+            while not done:
+                self._make_room()
+                done, crossed = _compile()(self.state, flows, self._routes.of_flow, frames, crossed, stop, event)
+            self._now = stop
+        count = int(self.state.counts["seen"][0])
+        planned, sightings = self.state.planned[:count], np.empty(count, SIGHTING)
+        sightings["time"], sightings["row"] = planned["time"], np.arange(count)
+        sightings["node"] = self.state.nodes[:count]
+        return planned, sightings
+
+    def congestion(self) -> np.ndarray:
+        """As `Transit.congestion`, for all traffic."""
+        s = self.state
+        queued = np.maximum(0, s.busy - self._now - s.links["delay"] - s.links["jitter"])
+        overflow = (queued > 0) * s.offered[1] / np.maximum(s.offered[0], 1)
+        s.offered[:] = 0
+        return np.array([queued, overflow])
+
+    def _make_room(self) -> None:
+        s = self.state
+        counts, grown = s.counts[0], {}
+        if not counts["free"]:
+            old, size = len(s.free), 2 * len(s.free) + 256
+            grown["connections"], grown["ends"] = np.resize(s.connections, size), np.resize(s.ends, (size, 2))
+            grown["free"], counts["free"] = np.arange(size, dtype=np.int32)[::-1].copy(), size - old
+            grown["connections"][old:] = 0
+        needs = {name: counts[name] + _ROOM for name in ("packets", "timers")}
+        needs |= dict.fromkeys(("planned", "nodes"), counts["seen"] + _ROOM * s.hops.shape[2])
+        for name, need in needs.items():
+            if len(getattr(s, name)) < need:
+                grown[name] = np.resize(getattr(s, name), 2 * need)
+        self.state = s._replace(**grown)
+
+
+@cache
+def _compile() -> Callable:
+    """Numba renews its cache when a function's own file changes, or what it closes over. This loop spans files."""
+    root = Path(__file__).parents[3]
+    version = zlib.crc32(b"".join(file.read_bytes() for files in _SOURCES for file in sorted(root.glob(files))))
+
+    @njit(cache=True, nogil=True, _nrt=False)
+    def loop(s: State, flows: Any, routes: Any, frames: Any, crossed: int, until: float, event: Any) -> Any:
+        assert version >= 0
+        return _loop(s, flows, routes, frames, crossed, until, event)
+
+    return loop
+
+
+@compiled
+def _loop(
+    s: State,
+    flows: np.ndarray,
+    routes: np.ndarray,
+    frames: np.ndarray,
+    crossed: int,
+    until: float,
+    event: np.ndarray,
+) -> tuple[bool, int]:
+    """Returns early, not done, when an array is nearly full; and how many of the `frames` have `crossed`."""
+    counts = s.counts[0]
+    while True:
+        full = counts.packets + _ROOM > len(s.packets) or counts.timers + _ROOM > len(s.timers)
+        if full or not counts.free or counts.seen + _ROOM * s.hops.shape[2] > len(s.planned):
+            return False, crossed
+        start = s.requests[counts.begun].start if counts.begun < len(s.requests) else NEVER
+        arrival = s.packets[0].time if counts.packets else NEVER
+        now = min(start, arrival, s.timers[0].time if counts.timers else NEVER, until)
+        while crossed < len(frames) and frames[crossed].time < now:
+            frame = frames[crossed]
+            carry(s, routes[frame.flow], int(frame.back), frame.time, frame.size)
+            crossed += 1
+        if now == until:
+            return True, crossed
+        if now == start:
+            connection, side = _begin(s, flows, routes), CLIENT
+        elif now == arrival:
+            event[0] = s.packets[0]
+            pop(s.packets, counts.packets)
+            counts.packets -= 1
+            connection, side = event[0].connection, event[0].to
+            _arrive(s, event)
+        else:
+            connection, side = s.timers[0].connection, s.timers[0].to
+            pop(s.timers, counts.timers)
+            counts.timers -= 1
+            _wake(s, connection, side, now)
+        arm(s, connection, side)
+        s.connections[connection].events -= 1
+        if not s.connections[connection].events:
+            s.free[counts.free] = connection
+            counts.free += 1
+
+
+@compiled
+def _begin(s: State, flows: np.ndarray, routes: np.ndarray) -> int:
+    counts = s.counts[0]
+    counts.free -= 1
+    connection, request = s.free[counts.free], s.requests[counts.begun]
+    c, flow = s.connections[connection], flows[request.flow]
+    c.request, c.route, c.seed, c.attack = counts.begun, routes[request.flow], flow.seed, flow.attack > BENIGN
+    c.events = 1
+    counts.begun += 1
+    s.ends[connection, CLIENT] = s.ends[connection, SERVER] = _BLANK[0]
+    s.ends[connection, CLIENT].bytes, s.ends[connection, CLIENT].pieces = request.size, request.pieces
+    s.ends[connection, SERVER].bytes = request.response
+    client.begin(s, connection)
+    return connection
+
+
+@compiled
+def _arrive(s: State, event: np.ndarray) -> None:
+    p = event[0]
+    node = s.hops[s.connections[p.connection].route, 1 - p.to, -1].node
+    if node != NONE:
+        tcp.see(s, node, p.connection, 1 - p.to, p.time, p.size, p.flags, p.seq, p.ack)
+    if p.to == SERVER:
+        nginx.receive(s, p)
+    else:
+        client.receive(s, p)
+
+
+@compiled
+def _wake(s: State, connection: int, side: int, now: float) -> None:
+    end = s.ends[connection, side]
+    if now != end.armed:  # an earlier timer has taken its place
+        return
+    end.armed = NEVER
+    if end.state == GONE or min(end.retry, end.act) > now:
+        return
+    if side == SERVER:
+        nginx.wake(s, connection, now)
+    else:
+        client.wake(s, connection, now)
