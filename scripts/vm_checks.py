@@ -145,9 +145,9 @@ def measure_links() -> None:
 
 def measure_link(network: Any, host: int, settings: dict[str, str], size: int, rate: int, seconds: int = 2) -> None:
     """Send across one link, and give the simulator's rule the same times of sending."""
+    from topology.links import cross
     from topology.plan import LIVE_PORT, dotted
     from topology.probe import receive_stamped, stamped_socket
-    from topology.transit import cross
 
     plan, ends, sent, delays = network.plan, [], [], []
     for node in (host, len(LINKS)):
@@ -163,7 +163,7 @@ def measure_link(network: Any, host: int, settings: dict[str, str], size: int, r
             while True:
                 data, _, arrived = receive_stamped(ends[1])
                 delays.append((arrived - int.from_bytes(data)) / 1e6 / SLOWDOWN)
-    link, busy, modelled, draw = plan.links.view(np.recarray)[host], 0.0, [], random.Random(1).random
+    link, busy, modelled, draw = plan.links.view(np.recarray)[host, 0], 0.0, [], random.Random(1).random
     for now in (np.array(sent) - sent[0]) / 1e9 / SLOWDOWN:
         if (due := cross.py_func(link, busy, now, size, draw(), draw())) > 0:
             busy = due

@@ -15,7 +15,7 @@ def can_shape(links: np.ndarray, slowdown: float) -> bool:
 
 
 def commands(device: str, link: Mapping[str, float]) -> str:
-    """Lose, then bound the queue, then delay: the order of `transit.cross`.
+    """Lose, then bound the queue, then delay: the order of `links.cross`.
 
     Netem's own bound counts packets, so a flood of small ones would meet a far shorter queue than the scenario's.
     A policer ahead of it, whose bucket holds the queue's bytes, drops what that queue would. Loss comes ahead of

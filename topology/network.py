@@ -22,11 +22,10 @@ from mininet.node import Host
 
 from notation import RunError
 from topology import netem, rules, seal
+from topology.paths import SKIPPED
 from topology.plan import (
     FORGED,
     LIVE_PORT,
-    REMOTE_BASE,
-    REMOTE_PREFIX,
     Conditions,
     Plan,
     dotted,
@@ -34,8 +33,9 @@ from topology.plan import (
     mac,
 )
 from topology.relay import Relay, open_tap
+from topology.routing import balancer_device, lan_device, remote_block, route_changes, wan_device
 
-ROUTER, BRIDGES = "router", ""  # namespaces are known by their node's name; the bridges live in the seal's own
+BRIDGES = ""  # namespaces are known by their node's name; the bridges live in the seal's own
 _NO_IPV6 = {"ipv6/conf/default/disable_ipv6": 1}
 _NODE = _NO_IPV6 | {
     "ipv4/conf/all/accept_local": 1,  # the router's own probe comes back to it from a balancer
@@ -80,15 +80,15 @@ class Network:
         seal.require()
         self.plan, self.slowdown = plan, slowdown
         states = np.array([plan.links, *(conditions.links for conditions in timeline)])
-        self._shaped = np.flatnonzero(is_shaped(states).any(axis=0))
+        self._shaped = np.flatnonzero(is_shaped(states).any(axis=(0, 2)))
         self.shaping = "none"
         if len(self._shaped):
             self.shaping = "netem" if netem.can_shape(states, slowdown) and has_netem() else "relay"
         self.relay: Relay | None = None
-        self._sides = plan.conditions().sides
+        self._sides, self._routes = plan.conditions().sides, np.full_like(plan.routes, SKIPPED)
         self._scripts: dict[str, list[str]] = defaultdict(list)
-        self._applied: dict[Any, tuple[float, ...]] = {}
-        self._taps: dict[int, tuple[int, int]] = {}
+        self._applied: dict[str, tuple[float, ...]] = {}
+        self._taps: dict[int, list[int]] = defaultdict(list)  # by link
 
         Mininet.inited = True  # skips fixLimits, which changes sysctls of the whole machine
         self.mininet = Mininet(controller=None, build=False, link=_MadeLink, intf=_MadeIntf)
@@ -97,7 +97,7 @@ class Network:
         self._ip(BRIDGES, self._scripts.pop(BRIDGES))
         self._each(lambda name: self._ip(name, self._scripts[name]), list(self._scripts))
         for name, public in plan.nats.items():
-            self._nft(name, rules.live_nat(public))
+            self._nft(name, rules.live_nat(public) + "\n" + rules.live_services(plan, public))
         for name, balancer in plan.balancers.items():
             self._nft(name, rules.live_balancer(plan, balancer))
         if self._taps:
@@ -130,10 +130,16 @@ class Network:
             wire.bind(("eth0", 0))
         return wire
 
-    def arm(self, port_maps: np.ndarray) -> None:
-        """Get ready for planned flows: load their port maps, and keep hosts' kernels from answering them."""
-        for name, public in self.plan.nats.items():
-            self._nft(name, rules.planned_nat(self.plan, public, port_maps))
+    def arm(self, port_maps: np.ndarray, gossiping: Sequence[int] = ()) -> None:
+        """Get ready for planned flows: load their port maps, and keep hosts' kernels from answering them.
+
+        The `gossiping` hosts have peers beyond their NAT, which forwards a port to each.
+        """
+        for number, (name, public) in enumerate(self.plan.nats.items()):
+            script = rules.planned_nat(self.plan, public, port_maps)
+            if hidden := [host for host in gossiping if self.plan.nat[host] == number]:
+                script += "\n" + rules.gossip_nat(self.plan, hidden)
+            self._nft(name, script)
         for name, balancer in self.plan.balancers.items():
             self._nft(name, rules.planned_balancer(self.plan, balancer, port_maps))
         mute = [
@@ -153,14 +159,17 @@ class Network:
         if self.relay:
             self.relay.links[:] = links
         elif len(links):
+            devices = [f"{device}{number}" for number in self._shaped for device in ("up", "down")]
             script = [
-                netem.commands(f"{device}{number}", link)
-                for number, link in zip(self._shaped, links, strict=True)
-                if self._applied.get(number) != link.item()  # setting a link anew refills its policer
-                for device in ("down", "up")
+                netem.commands(device, link)
+                for device, link in zip(devices, links.ravel(), strict=True)
+                if self._applied.get(device) != link.item()  # setting a link anew refills its policer
             ]
             seal.call(["tc", "-batch", "-"], "".join(script))
-            self._applied = dict(zip(self._shaped, links.tolist(), strict=True))
+            self._applied = dict(zip(devices, links.ravel().tolist(), strict=True))
+        if changes := route_changes(self.plan, self._routes, conditions.routes):
+            self._each(lambda name: self._ip(name, changes[name]), list(changes))
+            self._routes = conditions.routes
         if (conditions.sides != self._sides).any():
             self._nft(BRIDGES, rules.partitions(self.plan, conditions.sides))
             self._sides = conditions.sides
@@ -197,7 +206,8 @@ class Network:
     def _start_nodes(self) -> None:
         plan = self.plan
         hosts = [self.name(host) for host in range(plan.hosts)]
-        forwarders, bridges = [ROUTER, *plan.nats, *plan.balancers], [subnet.name for subnet in plan.subnets]
+        forwarders = [*plan.backbone.routers, *plan.nats, *plan.balancers]
+        bridges = [subnet.name for subnet in plan.subnets]
         names = hosts + forwarders + bridges
         _Node.checkSetup()
         nodes = self._each(lambda name: _Node(name, inNamespace=name not in bridges), names)
@@ -212,76 +222,101 @@ class Network:
 
     def _wire(self) -> None:
         plan, scripts = self.plan, self._scripts
-        scripts[ROUTER].append(f"address add {dotted(plan.router)}/32 dev lo")
-        scripts[ROUTER].append(f"route add blackhole {FORGED}")  # answers to spoofed flows end here, with no error
+        routers = plan.backbone.routers
+        for name, address in zip(routers, plan.backbone.addresses, strict=True):
+            scripts[name].append(f"address add {dotted(address)}/32 dev lo")
+            scripts[name].append(f"route add blackhole {FORGED}")  # answers to spoofed flows end here, with no error
+        for link, ends in enumerate(plan.backbone.ends.tolist(), plan.backbone.first_link):
+            self._join_routers(link, ends)
         for number, subnet in enumerate(plan.subnets):
             # The bridge learns each host from the probe, and must not forget a quiet one.
             scripts[BRIDGES].append(f"link add br{number} up type bridge ageing_time 100000000 mcast_snooping 0")
-            gateway = ROUTER if subnet.nat < 0 else list(plan.nats)[subnet.nat]
+            gateway = plan.gateway_of(subnet.hosts[0])
             addresses = plan.address[subnet.hosts].tolist()
             neighbours = [_neighbour(address, "eth0") for address in [*addresses, subnet.gateway]]
             for place, host in enumerate(subnet.hosts):
                 self._plug(host, self.name(host), "eth0", addresses[place], number)
                 scripts[self.name(host)] += neighbours[:place] + neighbours[place + 1 :]
                 scripts[self.name(host)].append(f"route add default via {dotted(subnet.gateway)}")
-            self._plug(plan.hosts + number, gateway, f"lan{number}", subnet.gateway, number)
-            scripts[gateway] += [_neighbour(address, f"lan{number}") for address in addresses]
+            self._plug(plan.hosts + number, gateway, lan_device(number), subnet.gateway, number)
+            scripts[gateway] += [_neighbour(address, lan_device(number)) for address in addresses]
         for block, carrier in enumerate(plan.carriers):
-            network = f"{dotted(REMOTE_BASE + (block << (32 - REMOTE_PREFIX)))}/{REMOTE_PREFIX}"
-            scripts[ROUTER].append(f"route add {network} via {dotted(plan.address[carrier])}")
+            scripts[plan.gateway_of(carrier)].append(
+                f"route add {remote_block(block)} via {dotted(plan.address[carrier])}"
+            )
         for number, (name, public) in enumerate(plan.nats.items()):
-            self._attach(name, f"nat{number}", public)
+            router = plan.router_of_nat(name)
+            self._attach(name, public, routers[router], f"nat{number}", plan.backbone.addresses[router])
         for number, (name, balancer) in enumerate(plan.balancers.items()):
-            address, table = int(plan.address[balancer.node]), 1000 + number
-            self._attach(name, f"lb{number}", address)
-            scripts[ROUTER].append(f"route add default via {dotted(address)} dev lb{number} onlink table {table}")
-            scripts[ROUTER] += [
-                f"rule add pref 100 from {dotted(plan.address[host])} iif lan{plan.subnet[host]} table {table}"
+            address, table, gateway = int(plan.address[balancer.node]), 1000 + number, plan.gateway_of(balancer.node)
+            next_hop = plan.nats.get(gateway, plan.backbone.addresses[plan.router[balancer.node]])
+            self._attach(name, address, gateway, balancer_device(number), next_hop)
+            scripts[gateway].append(
+                f"route add default via {dotted(address)} dev {balancer_device(number)} onlink table {table}"
+            )
+            scripts[gateway] += [
+                f"rule add pref 100 from {dotted(plan.address[host])} iif {lan_device(plan.subnet[host])} table {table}"
                 for host in balancer.backends
             ]
 
-    def _plug(self, link: int, name: str, device: str, address: int, subnet: int) -> None:
-        """Join a node to a subnet's bridge by the plan's link of that number."""
-        port, outside, own = f"port{link}", self._scripts[BRIDGES], self._scripts[name]
-        peer = f"peer name {device} netns {self.mininet[name].pid}"
+    def _cable(self, link: int, lower: tuple[str, str], upper: tuple[str, str]) -> None:
+        """Make the plan's link of that number. Each end is a namespace and a device; upstream leads to `upper`."""
+        near, far = (
+            f"name {device}" + (f" netns {self.mininet[name].pid}" if name else "") for name, device in (lower, upper)
+        )
         if link not in self._shaped:
-            outside.append(f"link add {port} type veth {peer}")
+            self._scripts[BRIDGES].append(f"link add {far} type veth peer {near}")
         elif self.shaping == "relay":
-            with self.inside(name):
-                near = open_tap(device)
-            self._taps[link] = near, open_tap(port)
-            own.append(f"link set {device} txqueuelen 30000")
-            outside.append(f"link set {port} txqueuelen 30000")
+            for name, device in (lower, upper):
+                with self.inside(name):
+                    self._taps[link].append(open_tap(device))
+                self._scripts[name].append(f"link set {device} txqueuelen 30000")
         else:
             # Netem sits on a stretch of its own: on the host's device it would delay and drop packets
             # before the host's capture saw them.
-            outside += [
+            self._scripts[BRIDGES] += [
                 f"link add span{link} up type bridge mcast_snooping 0",
-                f"link add down{link} master span{link} up type veth {peer}",
-                f"link add up{link} master span{link} up type veth peer name {port}",
+                f"link add down{link} master span{link} up type veth peer {near}",
+                f"link add up{link} master span{link} up type veth peer {far}",
             ]
+
+    def _plug(self, link: int, name: str, device: str, address: int, subnet: int) -> None:
+        """Join a host or a gateway to a subnet's bridge by the plan's link of that number."""
+        port, own = f"port{link}", self._scripts[name]
+        if link < self.plan.hosts:
+            self._cable(link, (name, device), (BRIDGES, port))
+        else:
+            self._cable(link, (BRIDGES, port), (name, device))
         if self.shaping == "netem":  # or live TCP would be lost and policed 64 kB at a time
             own.append(f"link set {device} gso_max_segs 1")
-        outside.append(f"link set {port} master br{subnet} up")
+        self._scripts[BRIDGES].append(f"link set {port} master br{subnet} up")
         own += [f"link set {device} address {mac(address)} up", f"address add {dotted(address)}/24 dev {device}"]
         self._describe(name, device, address, self.plan.subnets[subnet].name, port)
 
-    def _attach(self, name: str, device: str, address: int) -> None:
-        """Join a NAT or balancer to the router, with no delay."""
-        router, (near, far) = self.plan.router, (self.mininet[node].pid for node in (ROUTER, name))
+    def _join_routers(self, link: int, ends: list[int]) -> None:
+        backbone, device = self.plan.backbone, wan_device(link)
+        names, addresses = [backbone.routers[end] for end in ends], [backbone.addresses[end] for end in ends]
+        self._cable(link, (names[0], device), (names[1], device))
+        for name, own, other in zip(names, addresses, reversed(addresses), strict=True):
+            self._scripts[name] += [f"link set {device} address {mac(own)} up", _neighbour(other, device)]
+        self._describe(names[0], device, addresses[0], names[1], device)
+
+    def _attach(self, name: str, address: int, gateway: str, device: str, next_hop: int) -> None:
+        """Join a NAT to its router, or a balancer to its router or NAT, with no delay. `device` is the gateway's."""
+        near, far = (self.mininet[node].pid for node in (gateway, name))
         self._scripts[BRIDGES].append(f"link add {device} netns {near} type veth peer name eth0 netns {far}")
-        self._scripts[ROUTER] += [
-            f"link set {device} address {mac(router)} up",
+        self._scripts[gateway] += [
+            f"link set {device} address {mac(next_hop)} up",
             f"route add {dotted(address)}/32 dev {device}",
             _neighbour(address, device),
         ]
         self._scripts[name] += [
             f"link set eth0 address {mac(address)} up",
             f"address add {dotted(address)}/32 dev eth0",
-            f"route add default via {dotted(router)} dev eth0 onlink",
-            _neighbour(router, "eth0"),
+            f"route add default via {dotted(next_hop)} dev eth0 onlink",
+            _neighbour(next_hop, "eth0"),
         ]
-        self._describe(name, "eth0", address, ROUTER, device)
+        self._describe(name, "eth0", address, gateway, device)
 
     def _describe(self, name: str, device: str, address: int, other: str, other_device: str) -> None:
         link = self.mininet.addLink(name, other, intfName1=device, intfName2=other_device, addr1=mac(address))

@@ -2,7 +2,8 @@
 
 A path has four stages: the sender's own link, its subnet's uplink, the receiver's uplink, and the receiver's own
 link. Each is given as a link direction, or as SKIPPED for the two uplinks when both hosts are in one subnet.
-Direction 2 * link points towards the router, and 2 * link + 1 away from it.
+Direction 2 * link points towards the router, and 2 * link + 1 away from it. If the two subnets are at different
+routers, the links of a route (topology/wan/backbone.py) lie between the two uplinks.
 """
 
 from typing import Any

@@ -78,10 +78,13 @@ def assign_ports(
     need = _most_at_once(port_map, len(port_maps), starts, free_at, np.argsort(free_at))
 
     # Port maps share their ports when their packets could be confused: same source address, same destination.
-    destination = np.where(_is_backend(plan)[port_maps["server"]], nodes, port_maps["server"])
+    shared = _is_backend(plan)[port_maps["server"]] | plan.hidden(port_maps["server"], port_maps["client"])
+    destination = np.where(shared, nodes, port_maps["server"])
     source = sources(plan, port_maps).astype(np.int64)
     _, group, sharers = np.unique(source * (nodes + 1) + destination, return_inverse=True, return_counts=True)
-    ports = LIVE_PORT - FIRST_PORT
+    usable = np.arange(FIRST_PORT, LIVE_PORT)
+    usable = usable[~np.isin(usable, [port for own in plan.forwards.values() for port in own])]
+    ports = len(usable)
     if sharers.max(initial=0) > ports:
         problem = f"one address would need ports for {sharers.max():,} pairs of client and backend"
         raise SettingError("topology.nat", f"{problem}, and has {ports:,}; spread the clients over more NATs")
@@ -94,7 +97,7 @@ def assign_ports(
     sizes = np.bincount(row_group)
     place = np.arange(len(table)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     shifts = rng.integers(ports, size=len(sizes))
-    table["port"][order] = FIRST_PORT + rng.permutation(ports)[(place + shifts[row_group[order]]) % ports]
+    table["port"][order] = rng.permutation(usable)[(place + shifts[row_group[order]]) % ports]
     rows = _take_turns(port_map, np.cumsum(held) - held, held, starts, free_at)
     return table["port"][rows], table[rewritten(plan, table["client"], table["server"])]
 

@@ -14,7 +14,7 @@ import numpy as np
 from numba import njit, types
 
 from notation.clock import MONOTONIC, now_ns
-from topology.transit import FULL, cross
+from topology.links import FULL, cross
 
 _TUNSETIFF, _TUNSETPERSIST, _IFF_TAP, _IFF_NO_PI = 0x400454CA, 0x400454CB, 0x0002, 0x1000
 _SLOTS, _SLOT_BYTES = 1 << 17, 1536  # frames in flight; memory is touched only as it is used
@@ -49,15 +49,16 @@ def request_real_time(priority: int) -> bool:
 
 
 class Relay:
-    """`taps[2 * i]` and `taps[2 * i + 1]` are the ends of `links[i]`, which may be rewritten at any time."""
+    """`taps[2 * i]` and `taps[2 * i + 1]` are the ends of `links[i]`, and upstream leads from the first to the second.
+    `links` may be rewritten at any time."""
 
     def __init__(self, taps: Sequence[int], links: np.ndarray, seed: int) -> None:
-        self.links = np.frombuffer(mmap.mmap(-1, links.nbytes), links.dtype)
+        self.links = np.frombuffer(mmap.mmap(-1, links.nbytes), links.dtype).reshape(links.shape)
         self.links[:] = links
         self.counters = np.frombuffer(mmap.mmap(-1, COUNTERS.itemsize), COUNTERS)
         ends = np.array(taps, np.int32)
         stride = 3 if platform.machine() == "x86_64" else 4  # struct epoll_event is packed only there
-        arguments = (ends, self.links, self.counters, stride, seed)
+        arguments = (ends, self.links.ravel(), self.counters, stride, seed)
         _relay(-1, *arguments)  # compile before the fork, so that the first frame does not wait
         self.pid = os.fork()
         if self.pid == 0:
@@ -103,7 +104,7 @@ def _relay(poll: int, taps: np.ndarray, links: np.ndarray, shared: np.ndarray, s
                 if size <= 0:
                     break
                 now = _now(clock)
-                due = cross(links[direction >> 1], busy[direction], now, size, np.random.random(), np.random.random())
+                due = cross(links[direction], busy[direction], now, size, np.random.random(), np.random.random())
                 if due == FULL:
                     counters.full += 1
                 elif due < 0:

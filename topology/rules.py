@@ -13,6 +13,7 @@ import numpy as np
 
 from topology.plan import FORGED, LIVE_PORT, BalancerPlan, Plan, dotted
 from topology.port_maps import source_hash, sources
+from topology.routing import lan_device
 
 _ICMP = "icmp type { echo-request, echo-reply }"
 _PORTED = "meta l4proto != icmp"
@@ -28,10 +29,34 @@ def live_nat(public: int) -> str:
     }}"""
 
 
+def live_services(plan: Plan, public: int) -> str:
+    """More rules for a NAT, if it forwards ports or hides balancers.
+
+    What a balancer's backends send passes the NAT twice, before the balancer and after. Only the last is tracked.
+    """
+    hidden = [b for b in plan.balancers.values() if plan.nats.get(plan.gateway_of(b.node)) == public]
+    backends = [dotted(plan.address[host]) for balancer in hidden for host in balancer.backends]
+    forwards = [
+        f"iifname eth0 meta l4proto {{ tcp, udp }} th dport {port} dnat to {address}"
+        for port, address in _forwards(plan, public)
+    ]
+    if not backends and not forwards:
+        return ""
+    return f"""table ip live {{
+        set backends {{ typeof ip saddr; {_elements(backends)} }}
+        chain first {{ type filter hook prerouting priority raw
+            iifname "{lan_device("*")}" ip saddr @backends notrack
+        }}
+        chain inbound {{ type nat hook prerouting priority dstnat
+            {"; ".join(forwards)}
+        }}
+    }}"""
+
+
 def live_balancer(plan: Plan, balancer: BalancerPlan) -> str:
     backends = [dotted(plan.address[host]) for host in balancer.backends]
     if balancer.policy == "source_hash":
-        addresses = [*plan.address[: plan.hosts], *plan.nats.values(), plan.router]
+        addresses = [*plan.address[: plan.hosts], *plan.nats.values(), *plan.backbone.addresses]
         choice = "ip saddr map " + _set(f"{dotted(s)} : {backends[source_hash(s) % len(backends)]}" for s in addresses)
     else:
         counter = "inc" if balancer.policy == "round_robin" else "random"
@@ -46,16 +71,21 @@ def live_balancer(plan: Plan, balancer: BalancerPlan) -> str:
 def planned_nat(plan: Plan, public: int, port_maps: np.ndarray) -> str:
     """The answer to a spoofed flow gets a forged address back, and so goes out to the router, which drops it."""
     port_maps, text = port_maps[sources(plan, port_maps) == public], _addresses(plan)
+    dialled = plan.dialled(port_maps["client"], port_maps["target"]).tolist()
+    spelled = {address: dotted(address) for address in set(dialled)}
     owners = [
-        f"{text[target]} . {port} : {FORGED[0] if spoofed else text[client]}"
-        for client, target, _, port, spoofed in port_maps.tolist()
+        f"{spelled[address]} . {port} : {FORGED[0] if spoofed else text[client]}"
+        for address, (client, _, _, port, spoofed) in zip(dialled, port_maps.tolist(), strict=True)
     ]
+    forwards = [f"{port} : {address}" for port, address in _forwards(plan, public)]
     return f"""table ip planned {{
         map owner {{ typeof ip saddr . th dport : ip daddr; {_elements(owners)} }}
         map pinger {{ typeof ip saddr . meta mark : ip daddr; {_elements(owners)} }}
+        map forwarded {{ typeof th dport : ip daddr; {_elements(forwards)} }}
         {_marks(port_maps)}
         chain inbound {{ type filter hook prerouting priority raw
             {_MARK_PING}
+            iifname eth0 {_PORTED} ip daddr set th dport map @forwarded notrack
             iifname eth0 {_PORTED} ip daddr set ip saddr . th dport map @owner notrack
             iifname eth0 {_ICMP} ip daddr set ip saddr . meta mark map @pinger notrack
             iifname != eth0 {_PORTED} th sport < {LIVE_PORT} notrack
@@ -63,6 +93,18 @@ def planned_nat(plan: Plan, public: int, port_maps: np.ndarray) -> str:
         }}
         chain outbound {{ type filter hook postrouting priority 0
             oifname eth0 ct state untracked ip saddr set {dotted(public)}
+        }}
+    }}"""
+
+
+def gossip_nat(plan: Plan, hosts: Iterable[int]) -> str:
+    """More rules for a NAT: the detectors on those hosts send from its address, and each gets a port of it."""
+    forwards = [f"{plan.gossip_port(host)} : {dotted(plan.address[host])}" for host in hosts]
+    return f"""table ip planned {{
+        map detector {{ typeof udp dport : ip daddr; {_elements(forwards)} }}
+        chain inbound {{
+            iifname eth0 udp sport {LIVE_PORT} ip daddr set udp dport map @detector udp dport set {LIVE_PORT} notrack
+            iifname != eth0 udp sport {LIVE_PORT} notrack
         }}
     }}"""
 
@@ -123,12 +165,23 @@ def partitions(plan: Plan, sides: np.ndarray) -> str:
     """Replaces the bridges' filter with one that keeps each partition's two sides apart."""
     rules = []
     for bit in range(int(sides.max()).bit_length()):
-        one, other = (plan.address[: plan.hosts][side >> bit & 1 == 1] for side in sides)
-        if len(one):
-            a, b = _set(map(dotted, one)), _set(map(dotted, other))
-            rules += [f"ip saddr {a} ip daddr {b} drop", f"ip saddr {b} ip daddr {a} drop"]
+        one, other = (np.flatnonzero(side >> bit & 1) for side in sides)
+        if not len(one):
+            continue
+        for senders, receivers in ((one, other), (other, one)):
+            sources, destinations = (_set(map(dotted, plan.address[hosts])) for hosts in (senders, receivers))
+            rules.append(f"ip saddr {sources} ip daddr {destinations} drop")
+            if hidden := receivers[plan.nat[receivers] >= 0].tolist():
+                ends = _set(f"{dotted(plan.nats[plan.gateway_of(h)])} . {plan.gossip_port(h)}" for h in hidden)
+                rules.append(f"ip saddr {sources} udp sport {LIVE_PORT} ip daddr . udp dport {ends} drop")
     chain = "\n".join(["type filter hook forward priority 0", *rules])
     return f"add table bridge parted\ndelete table bridge parted\ntable bridge parted {{ chain cut {{ {chain}\n}}\n}}"
+
+
+def _forwards(plan: Plan, public: int) -> list[tuple[int, str]]:
+    """The ports that one NAT forwards, and to which addresses."""
+    own = [node for node in plan.forwards if plan.nats[plan.gateway_of(node)] == public]
+    return [(port, dotted(plan.address[node])) for node in own for port in sorted(plan.forwards[node])]
 
 
 def _marks(port_maps: np.ndarray) -> str:

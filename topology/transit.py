@@ -11,49 +11,17 @@ import numpy as np
 from numba import njit
 
 from notation import ETHERNET
+from topology.links import AT_ROUTER, FORGED_DESTINATION, FULL, GONE, JOURNEY, PARTED, SIGHTING, count_loss, cross
+from topology.links import CAUSES as CAUSES
+from topology.links import FORGED_SOURCE as FORGED_SOURCE
 from topology.paths import SKIPPED, STAGES, directions
 from topology.plan import Conditions, Plan
+from topology.wan_transit import WanTransit
 
-LOST, FULL = -1.0, -2.0
-CAUSES = ("link_down", "partition", "random_loss", "full_queue")  # of a packet's loss
-_DOWN, _PARTED, _RANDOM, _OVERFLOW = range(len(CAUSES))
-_GONE = 8  # plus the cause: the `hop` of a packet that was lost
 _directions = njit(inline="always")(directions)
 _START = operator.attrgetter("start")
 _BLOCK = 64  # rows that are sorted by insertion
 _Link = namedtuple("_Link", "delay jitter loss rate queue")  # far quicker than a NumPy record in plain Python
-
-# Which of a packet's addresses is forged, if any. A partition filters by address, so it stops neither sort.
-# A packet to a forged address goes up its sender's uplink and through its balancer, and the router then drops it.
-FORGED_SOURCE, FORGED_DESTINATION = 1, 2
-
-# A packet under way. `balancer` is the node that it passes, or -1; `hop` counts the stages behind it.
-# Indices are unsigned, here and in the kernels, which spares Numba a test for negative ones at each use.
-JOURNEY = np.dtype(
-    [
-        ("time", "f8"),
-        ("sender", "u4"),
-        ("receiver", "u4"),
-        ("balancer", "i4"),
-        ("size", "u2"),
-        ("hop", "u1"),
-        ("forged", "u1"),
-    ]
-)
-SIGHTING = np.dtype([("time", "f8"), ("row", "u4"), ("node", "i4")])
-
-
-@njit(cache=True, error_model="numpy")
-def cross(link: Any, busy: float, now: float, size: int, loss_draw: float, jitter_draw: float) -> float:
-    """When a frame leaves a link whose last frame leaves at `busy`; or LOST, or FULL.
-
-    This is netem's rule for a link with a rate, and the relay's too. The draws are in [0, 1).
-    """
-    if loss_draw < link.loss:
-        return LOST
-    if busy - now > link.delay + link.jitter + link.queue:
-        return FULL
-    return max(now + link.delay + link.jitter * (2 * jitter_draw - 1), busy) + size * 8 / link.rate
 
 
 class Transit:
@@ -71,6 +39,10 @@ class Transit:
         self._draws = np.zeros(0)  # two for each link that a packet may cross; only those used are drawn anew
         self._under_way = np.zeros(0, JOURNEY)
         self._hops = self._under_way["hop"]
+        self._wan = None
+        if plan.backbone.wan or plan.sensors:
+            self._wan = WanTransit(plan, self._watched, self._busy, self._counts, rng)
+            self._watched[plan.hosts :] = False
 
     @property
     def dropped(self) -> int:
@@ -78,37 +50,62 @@ class Transit:
 
     def losses(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows that were lost in the last `advance`, and the place of each one's cause in CAUSES."""
-        rows = np.flatnonzero(self._hops >= _GONE)
-        return rows, self._hops[rows] - _GONE
+        rows = np.flatnonzero(self._hops >= GONE)
+        return rows, self._hops[rows] - GONE
 
     def advance(self, journeys: np.ndarray, until: float) -> tuple[np.ndarray, np.ndarray]:
         """Take the packets sent before `until`, in order, and return (SIGHTINGs in order, rows under way).
 
         Rows number the packets that were under way after the last call, followed by `journeys`.
         """
+        if self._wan:
+            self._wan.follow(journeys)
         journeys = np.concatenate([self._under_way.view(np.uint8), journeys.view(np.uint8)]).view(JOURNEY)
-        flying, sightings, seen = np.empty(len(journeys), SIGHTING), np.empty(3 * len(journeys), SIGHTING), 0
+        changes = [c.start for c in self._timeline if self._now < c.start < until]
+        most = (3 + len(self._plan.sensors) * (1 + len(changes))) * len(journeys)
+        flying, sightings, seen = np.empty(len(journeys), SIGHTING), np.empty(most, SIGHTING), 0
         flying["time"], flying["row"] = journeys["time"], np.arange(len(journeys))
         if len(self._draws) <= 8 * len(journeys):
             self._draws = self._rng.random(10 * len(journeys) + 1)
-        changes = [c.start for c in self._timeline if self._now < c.start < until]
         for stop in [*changes, until]:
-            now = current(self._timeline, self._now)
-            left, more, drawn = _carry(
-                journeys, flying, stop, now.links, now.sides, self._plan.paths, self._plan.nat,
-                self._watched, self._busy, self._counts, sightings[seen:], self._draws,
-            )  # fmt: skip
-            self._rng.random(out=self._draws[:drawn])
-            self._now, flying, seen = stop, flying[:left], seen + more
+            flying, more = self._move(journeys, flying, stop, sightings[seen:])
+            self._now, seen = stop, seen + more
         self._under_way, self._hops = journeys.take(flying["row"]), journeys["hop"]
+        if self._wan:
+            self._wan.keep(flying["row"])
         return sightings[:seen], flying["row"]
+
+    def _move(
+        self, journeys: np.ndarray, flying: np.ndarray, until: float, sightings: np.ndarray
+    ) -> tuple[np.ndarray, int]:
+        """While the conditions stay the same. Returns those that are still flying, and the number of sightings."""
+        if not self._wan:
+            return self._stages(0, STAGES, journeys, flying, until, sightings)
+        flying, seen = self._stages(0, AT_ROUTER - 1, journeys, flying, until, sightings)
+        seen += self._wan.route(journeys, flying, until, current(self._timeline, self._now), sightings[seen:])
+        flying = flying.compress(journeys["hop"][flying["row"]] < GONE)
+        flying, more = self._stages(AT_ROUTER, STAGES, journeys, flying, until, sightings[seen:])
+        seen += more
+        sightings[:seen] = sightings.take(sightings["time"][:seen].argsort(kind="stable"))
+        return flying, seen
+
+    def _stages(
+        self, first: int, last: int, journeys: np.ndarray, flying: np.ndarray, until: float, sightings: np.ndarray
+    ) -> tuple[np.ndarray, int]:
+        now = current(self._timeline, self._now)
+        left, seen, drawn = _carry(
+            first, last, journeys, flying, until, now.links.ravel(), now.sides, self._plan.paths, self._plan.nat,
+            self._watched, self._busy, self._counts, sightings, self._draws,
+        )  # fmt: skip
+        self._rng.random(out=self._draws[:drawn])
+        return flying[:left], seen
 
     def congestion(self) -> np.ndarray:
         """(2, directions): the seconds queued now, and the share that overflowed since the last call."""
         links = current(self._timeline, self._now).links
         offered, full, _ = self._counts - self._marked
         self._marked = self._counts.copy()
-        queued = np.maximum(0, self._busy - self._now - np.repeat(links["delay"] + links["jitter"], 2))
+        queued = np.maximum(0, self._busy - self._now - (links["delay"] + links["jitter"]).ravel())
         return np.array([queued, (queued > 0) * full / np.maximum(offered, 1)])
 
 
@@ -117,24 +114,24 @@ class DatagramLinks:
 
     def __init__(self, plan: Plan, timeline: Sequence[Conditions], seed: int) -> None:
         self._plan, self._timeline, self._draw = plan, timeline, random.Random(seed).random
-        self._links = {c.start: [_Link(*link) for link in c.links.tolist()] for c in timeline}
+        self._links = {c.start: [_Link(*link) for link in c.links.ravel().tolist()] for c in timeline}
         self._sides = {c.start: c.sides.T.tolist() for c in timeline if c.sides.any()}
-        self._paths: dict[tuple[int, int], list[int]] = {}
+        self._paths: dict[tuple[int, int, int], list[int] | None] = {}  # by both ends and the table of routes
         self.meet(np.zeros((2, 2 * len(plan.links))))
 
     def meet(self, congestion: np.ndarray) -> None:
         self._queued, self._overflow = congestion.tolist()
 
     def path(self, sender: int, receiver: int, now: float) -> list[int] | None:
-        """The link directions between two nodes; None across a partition."""
-        sides = self._sides and self._sides.get(current(self._timeline, now).start)
+        """The link directions between two nodes; None across a partition, or where no route is left."""
+        conditions = current(self._timeline, now)
+        sides = self._sides.get(conditions.start)
         if sides and _parted.py_func(*sides[sender], *sides[receiver]):
             return None
-        if (path := self._paths.get((sender, receiver))) is None:
-            path = self._paths[sender, receiver] = [
-                d for d in self._plan.path(sender, receiver).tolist() if d != SKIPPED
-            ]
-        return path
+        if (key := (sender, receiver, id(conditions.routes))) not in self._paths:
+            path = [d for d in self._plan.path(sender, receiver, conditions.routes).tolist() if d != SKIPPED]
+            self._paths[key] = None if self._plan.unrouted(sender, receiver, conditions.routes) else path
+        return self._paths[key]
 
     def arrival(self, sender: int, receiver: int, now: float, size: int) -> float | None:
         if (path := self.path(sender, receiver, now)) is None:
@@ -143,7 +140,7 @@ class DatagramLinks:
         for direction in path:
             if self._overflow[direction] and draw() < self._overflow[direction]:
                 return None
-            now = cross.py_func(links[direction >> 1], 0.0, now, size + ETHERNET, draw(), draw())
+            now = cross.py_func(links[direction], 0.0, now, size + ETHERNET, draw(), draw())
             if now < 0:
                 return None
             now += self._queued[direction]
@@ -153,12 +150,12 @@ class DatagramLinks:
         """By direction: when the last frame leaves of the traffic that is queued now, where that queue will drain."""
         links = self._links[current(self._timeline, now).start]
         queues = enumerate(zip(self._queued, self._overflow, strict=True))
-        return {d: now + links[d >> 1].delay + queued for d, (queued, overflow) in queues if queued and not overflow}
+        return {d: now + links[d].delay + queued for d, (queued, overflow) in queues if queued and not overflow}
 
     def hop(self, direction: int, now: float, size: int, busy: dict[int, float]) -> float | None:
         """When one of many datagrams leaves a link. They queue behind each other and the `backlog`, which `busy`
         keeps track of. On a link that the traffic overflows, its queue stays as it is."""
-        link, draw = self._links[current(self._timeline, now).start][direction >> 1], self._draw
+        link, draw = self._links[current(self._timeline, now).start][direction], self._draw
         if draw() < self._overflow[direction]:
             return None
         left = cross.py_func(link, busy.get(direction, 0.0), now, size + ETHERNET, draw(), draw())
@@ -173,13 +170,14 @@ def current(timeline: Sequence[Conditions], now: float) -> Conditions:
 
 
 def severed(
-    plan: Plan, now: Conditions, senders: np.ndarray, receivers: np.ndarray, balanced: np.ndarray, spoofed: np.ndarray
+    plan: Plan, now: Conditions, clients: np.ndarray, servers: np.ndarray, balanced: np.ndarray, spoofed: np.ndarray
 ) -> Any:
-    """Whether nothing can pass between each pair of nodes. `balanced` marks the pairs with a balancer between them."""
-    one, other = plan.owner[senders], plan.owner[receivers]
+    """Whether nothing can pass from each client to its server. `balanced` marks those with a balancer between them."""
+    one, other = plan.owner[clients], plan.owner[servers]
     parted = _parted.py_func(*now.sides[:, one], *now.sides[:, other])
     parted &= _filtered.py_func(balanced, plan.nat[one], plan.nat[other]) & ~spoofed
-    return parted | (plan.along(now.links["loss"] >= 1, senders, receivers) > 0)
+    down = plan.along(now.links["loss"] >= 1, clients, servers, now.routes) > 0
+    return parted | down | plan.unrouted(clients, servers, now.routes)
 
 
 @njit(cache=True)
@@ -188,14 +186,23 @@ def _parted(sender_left: Any, sender_right: Any, receiver_left: Any, receiver_ri
 
 
 @njit(cache=True)
-def _filtered(balanced: Any, sender_nat: Any, receiver_nat: Any) -> Any:
-    """A partition is a filter on the bridges, which never see both true addresses of a flow that passes a NAT as
-    well as a balancer."""
-    return np.logical_not(balanced) | (sender_nat == receiver_nat)
+def _filtered(balanced: Any, client_nat: Any, server_nat: Any) -> Any:
+    """A partition is a filter on the bridges, which never see both true addresses of a flow whose client is hidden
+    by a NAT and whose server is hidden too, by a balancer or another NAT."""
+    return (client_nat < 0) | (client_nat == server_nat) | (np.logical_not(balanced) & (server_nat < 0))
+
+
+@njit(cache=True)
+def _client_first(nat: np.ndarray, journey: Any) -> tuple[int, int]:
+    """The NATs of a packet's two ends. Their order matters only with a balancer, which shares its backends' NAT."""
+    sender, receiver = nat[journey.sender], nat[journey.receiver]
+    return (receiver, sender) if journey.balancer >= 0 and nat[journey.balancer] == sender else (sender, receiver)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _carry(
+    first: int,
+    last: int,
     journeys: np.ndarray,
     flying: np.ndarray,
     until: float,
@@ -209,14 +216,14 @@ def _carry(
     sightings: np.ndarray,
     draws: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Move the `flying` packets on. Returns how many are left, and the number of sightings.
+    """Move the `flying` packets through those stages. Returns how many are left, seen, and numbers drawn.
 
     A packet past the last stage of its path has arrived. Each direction of a link belongs to one stage, so it meets
     its packets in order of time if the stages are taken one after another.
     """
     size, seen, drawn = len(flying), 0, 0
     spare = np.empty_like(sightings)
-    for stage in range(STAGES + 1):
+    for stage in range(first, last + 1):
         _sort(flying[:size], spare)
         kept, earlier = 0, seen
         for packet in flying[:size]:
@@ -231,11 +238,11 @@ def _carry(
                 astray = j.forged == FORGED_DESTINATION
                 if stage == STAGES or (astray and stage == 2):
                     continue
-                own, up, down, last = _directions(paths[j.sender], paths[j.receiver])
+                own, up, down, other = _directions(paths[j.sender], paths[j.receiver])
                 if astray:
                     up = paths[j.sender].uplink
-                direction = np.uint32(own if stage == 0 else up if stage == 1 else down if stage == 2 else last)
-                link = links[direction >> 1]
+                direction = np.uint32(own if stage == 0 else up if stage == 1 else down if stage == 2 else other)
+                link = links[direction]
                 loss_draw, jitter_draw = draws[np.uint32(drawn)], draws[np.uint32(drawn + (link.loss > 0))]
                 drawn += (link.loss > 0) + (link.jitter > 0)
                 now = cross(link, busy[direction], now, j.size + ETHERNET, loss_draw, jitter_draw)
@@ -243,13 +250,15 @@ def _carry(
                     stage == 0
                     and not j.forged
                     and _parted(sides[0, j.sender], sides[1, j.sender], sides[0, j.receiver], sides[1, j.receiver])
-                    and _filtered(j.balancer >= 0, nat[j.sender], nat[j.receiver])
+                    and _filtered(j.balancer >= 0, *_client_first(nat, j))
                 )
                 counts[0, direction] += 1
-                if parted or now < 0:
-                    cause = _PARTED if parted else _OVERFLOW if now == FULL else _DOWN if link.loss >= 1 else _RANDOM
-                    counts[1 if cause == _OVERFLOW else 2, direction] += 1
-                    j.hop = _GONE + cause
+                if parted:
+                    counts[2, direction] += 1
+                    j.hop = GONE + PARTED
+                    continue
+                if now < 0:
+                    j.hop = count_loss(link, direction, now == FULL, counts)
                     continue
                 busy[direction] = j.time = now
                 j.hop = STAGES - 1 if up == SKIPPED and stage == 0 else stage + 1

@@ -14,24 +14,29 @@ _SOL_PACKET, _RX_RING, _STATISTICS, _VERSION, _TPACKET_V2 = 263, 5, 6, 10, 1
 _EVERY_PROTOCOL, _IPV4, _TO_HOST, _OUTGOING = 3, 0x0800, 0, 4
 _FRAME = 128  # 80 bytes of the kernel's, then room for the IP and TCP headers; the rest is cut off
 _BLOCK = 1 << 16
+_ANY_DEVICE = -1  # in place of a node
 
 
 class Capture:
     """The packets to and from `address` on one device of the current namespace.
 
     Unless the node `forwards` others' packets, all that it sends are its own, even under a forged address.
+
+    With no device, it takes all that arrive on any, and each packet's `node` is the index of its device.
     """
 
-    def __init__(self, device: str, address: int, node: int, frames: int, forwards: bool = False) -> None:
+    def __init__(self, device: str | None, address: int, node: int, frames: int, forwards: bool = False) -> None:
         self._forwards = forwards
-        self._address, self._node, self._next = address, node, 0
+        self._address, self._node, self._next = address, node if device else _ANY_DEVICE, 0
         blocks = -(-frames * _FRAME // _BLOCK)
-        self._socket = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, 0)
+        # A socket that names a protocol is given only the packets that arrive.
+        self._socket = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, 0 if device else socket.htons(_IPV4))
         self._socket.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V2)
         request = struct.pack("4I", _BLOCK, blocks, _FRAME, blocks * _BLOCK // _FRAME)
         self._socket.setsockopt(_SOL_PACKET, _RX_RING, request)
         self._ring = np.frombuffer(mmap.mmap(self._socket.fileno(), blocks * _BLOCK), np.uint8).reshape(-1, _FRAME)
-        self._socket.bind((device, _EVERY_PROTOCOL))
+        if device:
+            self._socket.bind((device, _EVERY_PROTOCOL))
 
     def read(self, origin_ns: int, slowdown: float = 1.0) -> np.ndarray:
         """The PACKETs since the last call, timed by the kernel, with 0 at Unix nanosecond `origin_ns`."""
@@ -82,10 +87,13 @@ def _parse(
         ip, outgoing = header[3] >> 16, frame[42] == _OUTGOING
         # Other hosts' frames reach this one whenever its bridge floods.
         ours = _number(frame, 34, 2) == _IPV4 and (outgoing or frame[42] == _TO_HOST)
-        if ours and ((outgoing and not forwards) or _number(frame, ip + (12 if outgoing else 16), 4) == address):
+        own = (outgoing and not forwards) or _number(frame, ip + (12 if outgoing else 16), 4) == address
+        if ours and (own or node == _ANY_DEVICE):
             p, l4 = packets[kept], ip + min((frame[ip] & 15) * 4, 32)
             p.time = (np.int64(header[4]) * 1_000_000_000 + np.int64(header[5]) - origin) / unit
             p.node, p.outgoing, p.size = node, outgoing, _number(frame, ip + 2, 2)
+            if node == _ANY_DEVICE:
+                p.node = header[9]  # sll_ifindex
             p.reply = frame[ip + 1] == REPLY_TOS
             p.src, p.dst = _number(frame, ip + 12, 4), _number(frame, ip + 16, 4)
             p.proto = frame[ip + 9] if frame[ip + 9] in (TCP, UDP, ICMP) else OTHER

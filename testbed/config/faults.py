@@ -44,7 +44,7 @@ class Fault(Link):
         if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
             raise ValueError(f"give exactly one of {', '.join(_KINDS)}")
         if (self.down or any(getattr(self, name) is not None for name in Link.model_fields)) != bool(self.link):
-            raise ValueError("`link` goes together with `down: true` or a new delay, jitter, loss or rate")
+            raise ValueError("`link` goes together with `down: true` or a new delay, jitter, loss, rate or queue")
         if bool(self.poison) != bool(self.mode) or (self.strength and not self.poison):
             raise ValueError("`poison` goes together with `mode`: quiet, loud or drift; and so does `strength`")
         if self.every and not (self.length and self.length < self.every):

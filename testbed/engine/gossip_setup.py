@@ -49,7 +49,7 @@ def make_transfer(site: Site, agent: int, detector: str) -> Transfer:
     senders = site.agents[members]
     receivers = np.full_like(senders, site.agents[agent])
     directions, round_trip = plan.path(senders, receivers), 2 * float(plan.trip(senders, receivers).max())
-    piece_s = 8 * MTU / float(plan.links["rate"][directions[directions != SKIPPED] // 2].min())
+    piece_s = 8 * MTU / float(plan.links["rate"].take(directions[directions != SKIPPED]).min())
     in_flight = int(np.clip((2 * round_trip + _QUEUED_S) / piece_s, *_IN_FLIGHT))
     return Transfer(agent, members, in_flight, 2 * (round_trip + in_flight * piece_s) + _ANSWER_S)
 

@@ -127,14 +127,14 @@ def measure_cost(site: Site, cost: GossipCost, senders: int | None = None) -> di
 def longest_link_delay(site: Site, log: np.ndarray, queued: np.ndarray) -> np.ndarray:
     """By datagram: the most that its links can account for. That is their worst settings, the traffic's queue
     by direction, and a wait for all the other gossip of its window."""
-    plan, links = site.plan, np.stack([phase.links for phase in site.timeline])
+    plan, links = site.plan, np.stack([phase.links.ravel() for phase in site.timeline])
     slowest, rate = (links["delay"] + links["jitter"]).max(axis=0), links["rate"].min(axis=0)
     total, window, bits = np.zeros(len(log)), log["window"].astype(np.int64), 8.0 * (log["size"] + ETHERNET)
     for direction in plan.path(site.agents[log["sender"]], site.agents[log["receiver"]]):
         crossed = direction != SKIPPED
         together = np.unique(window * len(queued) + direction, return_inverse=True)[1]
-        waiting = np.bincount(together, bits * crossed)[together] / rate[direction // 2]
-        total += crossed * (slowest[direction // 2] + queued[direction] + waiting)
+        waiting = np.bincount(together, bits * crossed)[together] / rate[direction]
+        total += crossed * (slowest[direction] + queued[direction] + waiting)
     return total
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,16 +28,20 @@ def make_timeline(faults: Sequence[Fault], plan: Plan, duration: float) -> list[
         raise SettingError("faults", f"{changes:,.0f} changes is over this site's limit of {most:,}; raise `every`")
     phases, spans = [], [np.array(fault.spans(duration)) for fault in faults]
     joining = newcomers(faults, plan)
+    routes: dict[tuple, np.ndarray] = {(): plan.routes}  # by the links between routers that are down
     for start in sorted({0.0}.union(*(times.ravel().tolist() for times in spans)) - {math.inf}):
         sound = plan.conditions()
-        phase = Phase(start, sound.links, sound.sides, *np.zeros((3, len(plan.names)), bool))
+        phase = Phase(start, sound.links, sound.sides, sound.routes, *np.zeros((3, len(plan.names)), bool))
         phase.absent[joining] = True
         for number, (fault, times) in enumerate(zip(faults, spans, strict=True)):
             if ((times[:, 0] <= start) & (start < times[:, 1])).any():
                 _inflict(phase, fault, number, plan)
         phase.stopped[phase.absent] = phase.ignored[phase.absent] = True
         phase.links["loss"][np.flatnonzero(phase.absent)] = 1
-        phases.append(phase)
+        down = phase.links["loss"].max(axis=1) >= 1
+        if (key := tuple(np.flatnonzero(down[plan.backbone.first_link :]))) not in routes:
+            routes[key] = plan.backbone.find_routes(plan.links["delay"], down)
+        phases.append(replace(phase, routes=routes[key]))
     return phases
 
 

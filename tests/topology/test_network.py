@@ -95,7 +95,7 @@ def test_jitter_that_netem_would_cut_goes_through_the_relay(in_seal):
         network = Network(plan, slowdown=3)
         return network.shaping, network.relay.links["jitter"].tolist()
 
-    assert in_seal(build) == ("relay", [3.0])
+    assert in_seal(build) == ("relay", [[3.0, 3.0]])
 
 
 def test_planned_pings_cross_nat_and_balancer_by_their_id(in_seal):

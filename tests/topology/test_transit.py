@@ -73,7 +73,7 @@ def test_packets_fare_as_if_moved_one_event_at_a_time(crowding):
         now, row, _, path = heapq.heappop(events)
         if not path:
             expected.append((now, row, journeys[row]["receiver"]))
-        elif (due := cross(plan.links[path[0] // 2], busy[path[0]], now, journeys[row]["size"] + ETHERNET, 1, 0)) >= 0:
+        elif (due := cross(plan.links.take(path[0]), busy[path[0]], now, journeys[row]["size"] + ETHERNET, 1, 0)) >= 0:
             busy[path[0]] = due
             heapq.heappush(events, (due, row, -1, path[1:]))
 

@@ -87,7 +87,7 @@ def test_set_changes_a_key_and_takes_it_out_of_the_sweep():
 
 def test_links_inherit_from_default_and_the_narrowest_name_wins(make_site):
     plan = make_site("topology.links.web2={delay: 7ms}", "topology.links.web={delay: 3ms, loss: 1%}").plan
-    links = plan.links[["delay", "loss", "rate"]]
+    links = plan.links[:, 0][["delay", "loss", "rate"]]
     assert links[plan.groups["web"][:2]].tolist() == [(0.003, 0.01, 1e8), (0.007, 0.01, 1e8)]
     assert links[plan.hosts :].tolist() == [(0.015, 0, 1e8), (0.001, 0, 1e8), (0.001, 0, 1e8)]
 

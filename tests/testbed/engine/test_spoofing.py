@@ -14,7 +14,7 @@ from testbed.engine.emulate.live.sender import Sender
 from testbed.engine.observation import observe
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.workload import plan_run
-from topology.network import ROUTER, Network
+from topology.network import Network
 from topology.plan import FORGED
 from topology.port_maps import source_hash
 from traffic.capture import Capture
@@ -85,7 +85,7 @@ def test_real_namespaces_see_the_same_packets_and_the_router_ends_the_answers(ma
     answers = workload.flows["packets_back"][workload.forged > 0].sum()
 
     def router_counters(network):
-        with network.inside(ROUTER):
+        with network.inside("router"):
             lines = [line.split() for line in Path("/proc/thread-self/net/snmp").read_text().splitlines()]
         return {
             name: int(n)

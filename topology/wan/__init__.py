@@ -1,0 +1,1 @@
+"""The wide-area network: routers, the links between them, and routes."""
