@@ -12,8 +12,6 @@ from numba import njit
 
 from notation import ETHERNET
 from topology.links import AT_ROUTER, FORGED_DESTINATION, FULL, GONE, JOURNEY, PARTED, SIGHTING, count_loss, cross
-from topology.links import CAUSES as CAUSES
-from topology.links import FORGED_SOURCE as FORGED_SOURCE
 from topology.paths import SKIPPED, STAGES, directions
 from topology.plan import Conditions, Plan
 from topology.wan_transit import WanTransit

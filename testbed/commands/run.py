@@ -86,7 +86,7 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
 
 
 def _notes(site: Site, workload: Workload, outcome: Outcome, truth: Truth) -> list[str]:
-    notes, recorded = [*site.source.notes, *program_notes(site.scenario)], site.source.finite
+    notes, recorded = [*site.plan.backbone.notes, *site.source.notes, *program_notes(site.scenario)], site.source.finite
     due = int(workload.flows["packets_out"].sum() + workload.flows["packets_back"].sum())
     if (
         recorded

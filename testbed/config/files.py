@@ -16,6 +16,7 @@ from testbed.system.output_folder import sha256
 
 _RECORDING = r"(traffic|attacks|detectors\.training\.attacks)\.[^.]+\.(file(\.\d+)?|labels|profile\.file)"
 TRAINING_SCENARIO = ("detectors", "training", "scenario")
+BACKBONE = ("topology", "backbone")
 MODEL_DESCRIPTION, MODEL_ARRAYS, MODEL_SOURCE = "model.json", "arrays.npz", "detector.py"
 
 
@@ -38,7 +39,7 @@ def with_paths(written: Document, change: Callable[[Key, str], str], root: Path 
         elif is_model(key):
             is_file = True
         else:
-            is_file = key == TRAINING_SCENARIO or bool(re.fullmatch(_RECORDING, dotted))
+            is_file = key in (TRAINING_SCENARIO, BACKBONE) or bool(re.fullmatch(_RECORDING, dotted))
         return change(key, value) if is_file else value
 
     return Document(_with_texts(written.data, visit), written.places)

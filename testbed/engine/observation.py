@@ -12,7 +12,8 @@ from testbed.engine.window_meter import WindowMeter
 from testbed.plan.seeds import RandomStreams
 from testbed.plan.site import Site
 from testbed.plan.workload import Workload
-from topology.transit import CAUSES, Transit
+from topology.links import CAUSES
+from topology.transit import Transit
 from traffic.answers import LostRequests
 from traffic.flows import BENIGN, PLANNED
 

@@ -60,7 +60,7 @@ def _targets(key: str, program: Program, plan: Plan) -> list[int | None]:
 def _values(plan: Plan, host: int, target: int | None) -> dict[str, str]:
     values = {"host": plan.names[host], "address": dotted(plan.address[host])}
     if target is not None:
-        values["to"] = dotted(plan.address[np.array([target])][0])
+        values["to"] = dotted(plan.dialled(np.array([host]), np.array([target]))[0])
     return values
 
 

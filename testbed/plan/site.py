@@ -20,6 +20,7 @@ from testbed.plan.programs import Launch, plan_launches
 from testbed.plan.recorded import load_profile, load_sessions
 from testbed.plan.replay import load_trace
 from testbed.plan.seeds import Purpose
+from testbed.plan.sensors import home_addresses
 from testbed.plan.servers import Listener, place_servers
 from testbed.plan.source import Source
 from testbed.plan.timeline import Phase, make_timeline, newcomers
@@ -142,6 +143,15 @@ class Site:
         rows = np.full(len(self.plan.names), -1)
         rows[self.agents] = np.arange(len(self.agents))
         return rows
+
+    @cached_property
+    def homes(self) -> dict[int, np.ndarray]:
+        """By sensor: the addresses that it guards."""
+        if not self.plan.sensors:
+            return {}
+        return home_addresses(
+            self.plan, self.source.monitored + [t for r in self.benign + self.attacks for t in r.targets]
+        )
 
     @cached_property
     def training_group(self) -> np.ndarray:
@@ -341,6 +351,8 @@ def _resolve(
 
 def _place_detectors(scenario: Scenario, plan: Plan, usual: list[int]) -> dict[str, list[int]]:
     settings = scenario.detectors
+    for hosts in (settings.hosts, *(choice.hosts for choice in settings.run)):
+        plan.add_sensors(hosts or [])
     if settings.hosts:
         usual = plan.resolve(settings.hosts, "detectors.hosts", balancers=True)
     placed = {}
@@ -357,6 +369,21 @@ def _place_detectors(scenario: Scenario, plan: Plan, usual: list[int]) -> dict[s
             "detectors.baseline", f'"{settings.baseline}" is not run; {suggest(settings.baseline, placed)}'
         )
     return placed
+
+
+def _check_ports(site: Site) -> None:
+    """Flows from outside a NAT must go to ports that it forwards."""
+    for attack, streams in ((False, site.benign), (True, site.attacks)):
+        for stream in streams:
+            ports, flows = site.ports(stream, attack), [part.flows for part in (stream.sessions or {}).values()]
+            others = {port for own in flows for port in np.unique(own["dport"]).tolist()} - {stream.kind.port}
+            for target in stream.targets:
+                site.plan.check_forwarded(stream.clients, target, {int(ports[target]), *others}, f"{stream.name}.to")
+    for name in site.scenario.replays:
+        recorded = site.source.arrays()[0]
+        for target in site.plan.forwards:
+            own = recorded[recorded["target"] == target]
+            site.plan.check_forwarded(own["client"], target, set(own["dport"].tolist()), f"traffic.{name}.to")
 
 
 def _check(site: Site) -> None:
@@ -376,6 +403,8 @@ def _check(site: Site) -> None:
     if (site.listeners or site.launches) and site.scenario.slowdown != 1:
         problem = "it cannot stretch TCP's timers, so servers and programs need real time"
         raise SettingError("slowdown", f"{problem}; remove it, and lower the rates if the run is invalid")
+    if site.plan.forwards:
+        _check_ports(site)
     flows, packets = site.estimate()
     for what, count, limit in (
         ("flows", flows, MAX_FLOWS),

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from testbed.plan.sensors import passes
 from testbed.plan.site import Site
 from testbed.plan.workload import Workload
 from traffic.flows import BENIGN, UNLABELLED
 
 QUIET_S = 30.0  # after an attack, before alerts count as false; and between a recording's bursts
-# A flow's first and last packets, and the agents that see it at its server, its target and its client, or -1.
-_SIGHTED = np.dtype([("attack", "i4"), ("first", "f8"), ("last", "f8"), ("agents", "i4", 3)])
+_CLIENT = 2  # the agents that see a flow are those at its server, its target and its client, and then the sensors
 
 
 @dataclass(frozen=True)
@@ -124,12 +124,16 @@ def _program_attacks(site: Site) -> list[Span]:
 
 
 def _follow_flows(site: Site, workload: Workload, codes: list[int], label: np.ndarray) -> np.ndarray:
-    """A _SIGHTED row for each flow that is not known to be benign. Labels the windows of recorded packets."""
+    """For each flow that is not known to be benign: its first and last packets, and the agents that see it, or -1.
+    Labels the windows of recorded packets."""
     rows = np.flatnonzero((workload.flows["attack"] != BENIGN) & (workload.flows["start"] < workload.duration))
     part = workload.subset(rows)
-    flows, sighted = part.flows, np.zeros(len(rows), _SIGHTED)
+    flows = part.flows
+    ends = np.column_stack(
+        [*(site.agent_of[flows[end]] for end in ("server", "target", "client")), *_sensors(site, flows)]
+    )
+    sighted = np.zeros(len(rows), [("attack", "i4"), ("first", "f8"), ("last", "f8"), ("agents", "i4", ends.shape[1])])
     sighted["attack"], sighted["first"], sighted["agents"] = flows["attack"], np.inf, -1
-    ends = np.column_stack([site.agent_of[flows[end]] for end in ("server", "target", "client")])
     marks = np.array([UNLABELLED, BENIGN, *codes], np.int8)[flows["attack"] + 1]
     recorded = np.array([True, True, *(attack.recorded for attack in workload.attacks)])[flows["attack"] + 1]
     for planned in part.packets(100 * site.window):
@@ -138,11 +142,25 @@ def _follow_flows(site: Site, workload: Workload, codes: list[int], label: np.nd
         at_server, at_client, visible = sent + ~back * lag, sent + back * lag, arrives | (ends[flow, 2] >= 0)
         np.minimum.at(sighted["first"], flow[visible], sent[visible])
         np.maximum.at(sighted["last"], flow[visible], at_server[visible])
-        for end, (sees, times) in enumerate([(arrives, at_server), (arrives, at_server), (visible, at_client)]):
+        for end in range(ends.shape[1]):
+            sees, times = (visible, at_client) if end == _CLIENT else (arrives, at_server)
             sighted["agents"][flow[sees], end] = ends[flow[sees], end]
             hit = sees & recorded[flow] & (ends[flow, end] >= 0) & (times < label.shape[1] * site.window)
             _mark(label, ends[flow[hit], end], (times[hit] // site.window).astype(int), marks[flow[hit]])
     return sighted
+
+
+def _sensors(site: Site, flows: np.ndarray) -> list[np.ndarray]:
+    """For each sensor, by flow: its agent if the flow begins on a route that passes it, and else -1."""
+    phase_of = np.searchsorted([phase.start for phase in site.timeline[1:]], flows["start"], side="right")
+    columns = []
+    for sensor in site.plan.sensors.values():
+        passing = np.zeros(len(flows), bool)
+        for number, phase in enumerate(site.timeline):
+            own = phase_of == number
+            passing[own] = passes(site.plan, sensor, flows["client"][own], flows["server"][own], phase.routes)
+        columns.append(np.where(passing, site.agent_of[sensor], -1))
+    return columns
 
 
 def _mark(label: np.ndarray, agents: np.ndarray, windows: np.ndarray, marks: np.ndarray) -> None:
@@ -155,8 +173,7 @@ def _mark(label: np.ndarray, agents: np.ndarray, windows: np.ndarray, marks: np.
 def _campaigns(name: str, flows: np.ndarray) -> list[Span]:
     """The recorded flows of one label, as attacks: bursts at each host, joined where they overlap in time."""
     flows = flows[(flows["agents"] >= 0).any(axis=1)]
-    server, target, client = flows["agents"].T
-    hosts, bursts = np.where(server >= 0, server, np.where(target >= 0, target, client)), []
+    hosts, bursts = flows["agents"][np.arange(len(flows)), (flows["agents"] >= 0).argmax(axis=1)], []
     for own in _groups(flows, hosts):
         gaps = own["first"][1:] - np.maximum.accumulate(own["last"])[:-1]
         bursts += [_span(name, burst) for burst in np.split(own, np.flatnonzero(gaps >= QUIET_S) + 1)]

@@ -8,11 +8,13 @@ import numpy as np
 from numba import njit
 
 from testbed.plan.seeds import Purpose, RandomStreams
+from testbed.plan.sensors import leaves_home
 from testbed.plan.servers import holding_ports, plan_requests
 from testbed.plan.site import ResolvedStream, Site
 from topology import port_maps
+from topology.links import FORGED_DESTINATION, FORGED_SOURCE, JOURNEY
 from topology.plan import FORGED, Plan
-from topology.transit import FORGED_DESTINATION, FORGED_SOURCE, JOURNEY, severed
+from topology.transit import severed
 from traffic.flows import BENIGN, FLOW, IN_TURNS, PACKET, REFUSED, SYN, TCP, TCP_HEADERS
 from traffic.generate import generate, spans
 from traffic.meter import IDLE_S
@@ -49,9 +51,11 @@ class Workload:
     port_maps: np.ndarray
     public: np.ndarray  # by flow: the client's address as its server sees it
     forged: np.ndarray  # by flow: the address that its client sends from, if that is spoofed; else 0
+    dialled: np.ndarray  # by flow: the address that its client sends to
     outages: Outages = field(default_factory=Outages)
     cut_time: dict[int, float] = field(default_factory=dict)  # see `Source`
     requests: np.ndarray = field(default_factory=lambda: np.zeros(0, REQUEST))  # of the flows that go to servers
+    homes: dict[int, np.ndarray] = field(default_factory=dict)  # see `Site`
 
     def schedule(self) -> Schedule:
         return Schedule(self.flows, self.script, self.outages)
@@ -65,7 +69,7 @@ class Workload:
             return table
 
         script, outages = None if self.script is None else renumbered(self.script), renumbered(self.outages.rows)
-        by_flow = {"flows": self.flows[rows], "public": self.public[rows], "forged": self.forged[rows]}
+        by_flow = {name: getattr(self, name)[rows] for name in ("flows", "public", "forged", "dialled")}
         return replace(self, **by_flow, script=script, outages=Outages(outages), requests=renumbered(self.requests))
 
     def as_frames(self, with_syns: bool = False) -> "Workload":
@@ -101,7 +105,10 @@ class Workload:
     def seen(self, planned: np.ndarray, sightings: np.ndarray, plan: Plan) -> np.ndarray:
         """The PACKETs that those SIGHTINGs of rows of `planned` show."""
         packets = np.empty(len(sightings), PACKET)
-        _seen(planned, sightings, self.flows, self.public, self.forged, plan.address, plan.owner, packets)
+        _seen(planned, sightings, self.flows, self.public, self.forged, self.dialled, plan.address, plan.owner, packets)
+        for sensor, home in self.homes.items():
+            own = packets["node"] == sensor
+            packets["outgoing"][own] = leaves_home(packets[own], home)
         return packets
 
 
@@ -150,7 +157,7 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
     cuts = flows["start"].searchsorted([phase.start for phase in stretches[1:]])
     for phase, part, spoofed in zip(stretches, np.split(flows, cuts), np.split(forged, cuts), strict=True):
         part["server"] = port_maps.balance(plan, part["client"], part["target"], turns, phase.absent, spoofed)
-    flows["lag"] = plan.trip(flows["client"], flows["server"]) + _ANSWER_S
+    flows["lag"] = _trips(site, flows) + _ANSWER_S
     requests = np.zeros(0, REQUEST)
     if site.listeners:
         requests = plan_requests(site.listeners, flows, order >= len(recorded), np.concatenate(in_turns)[order])
@@ -164,8 +171,21 @@ def build(site: Site, bursts: Sequence[Burst], duration: float, randomness: Rand
     )
     public = plan.public(flows["client"], flows["server"], forged)
     cut_time = site.source.cut_time(randomness.purpose, duration, site.window)
-    outages = _outages(site, flows, forged)
-    return Workload(duration, flows, script, attacks, table, public, forged, outages, cut_time, requests)
+    dialled, outages = plan.dialled(flows["client"], flows["target"]), _outages(site, flows, forged)
+    return Workload(
+        duration, flows, script, attacks, table, public, forged, dialled, outages, cut_time, requests, site.homes
+    )
+
+
+def _trips(site: Site, flows: np.ndarray) -> np.ndarray:
+    """By flow: the one-way time over the longest route that it takes, so that no answer precedes its request."""
+    trips = site.plan.trip(flows["client"], flows["server"])
+    for phase, end in zip(site.timeline, [*(phase.start for phase in site.timeline[1:]), np.inf], strict=True):
+        if phase.routes is not site.plan.routes:
+            during = (flows["start"] < end) & (flows["start"] + flows["duration"] + 5 * trips >= phase.start)
+            detours = site.plan.trip(flows["client"][during], flows["server"][during], phase.routes)
+            trips[during] = np.maximum(trips[during], detours)
+    return trips
 
 
 def _flows(site: Site, burst: Burst, duration: float, randomness: RandomStreams, repeat: int) -> np.ndarray:
@@ -228,6 +248,7 @@ def _seen(
     flows: np.ndarray,
     public: np.ndarray,
     forged: np.ndarray,
+    dialled: np.ndarray,
     address: np.ndarray,
     owner: np.ndarray,
     packets: np.ndarray,
@@ -238,7 +259,11 @@ def _seen(
         flow = flows[p.flow]
         at_client = s.node == owner[flow.client]
         client = (forged[p.flow] or address[flow.client]) if at_client else public[p.flow]
-        server = address[flow.server if s.node == owner[flow.server] else flow.target]
+        server = dialled[p.flow]
+        if s.node == owner[flow.server]:
+            server = address[flow.server]
+        elif s.node == flow.target:
+            server = address[flow.target]
         seen.src, seen.dst = (server, client) if p.back else (client, server)
         seen.sport, seen.dport = (flow.dport, flow.sport) if p.back else (flow.sport, flow.dport)
         seen.time, seen.node, seen.outgoing = s.time, s.node, p.back != at_client

@@ -11,6 +11,7 @@ from typing import Any
 
 from testbed.config.document import Document, Key, Place, dump
 from testbed.config.files import (
+    BACKBONE,
     TRAINING_SCENARIO,
     choice_at,
     files_of_model,
@@ -24,7 +25,7 @@ from testbed.config.scenario import Scenario, open_scenario, validate
 
 MOST_OPTION_BYTES = 16 << 20  # for each file that a detector's options name
 # A copy under one of these names would be in the way of the results.
-_TAKEN = {"detectors", "scenarios", "packets", "figures", "tables", "cells", "models", "loaded"}
+_TAKEN = {"detectors", "scenarios", "packets", "figures", "tables", "cells", "models", "loaded", "backbones"}
 
 
 class Copies:
@@ -66,6 +67,8 @@ class Copies:
             wanted = f"loaded/{_safe(key[-1])}"
         elif key == TRAINING_SCENARIO:
             wanted = f"scenarios/{Path(file).stem}.yaml"
+        elif key == BACKBONE:
+            wanted = f"backbones/{Path(file).name}"
         elif is_option(written, key) and Path(file).stat().st_size <= MOST_OPTION_BYTES:
             wanted = f"detectors/{_label(written, key)}/{Path(file).name}"
         elif choice_at(written, key) and not is_option(written, key):

@@ -16,8 +16,8 @@ from testbed.results.datasheet import write_datasheet
 from testbed.results.run_folder import RunFolder
 from testbed.system.output_folder import claim, publishing
 from testbed.system.progress import Progress
+from topology.links import SIGHTING
 from topology.plan import MAC_PREFIX, Plan, dotted
-from topology.transit import SIGHTING
 from traffic import frames
 from traffic.flows import FLOW, ICMP, OTHER, OTHER_HEADERS, PLANNED, TCP, TCP_HEADERS, UDP
 from traffic.outages import OUTAGE, Outages
@@ -67,7 +67,9 @@ def _workload(stored: RunFolder, windows: int) -> Workload:
     table = stored.table("flows")
     public = table["public"].to_numpy(writable=True)
     forged = table["forged"].to_numpy(writable=True) if "forged" in table else np.zeros_like(public)  # an earlier run
-    return Workload(duration, stored.rows("flows", FLOW), script, [], np.zeros(0), public, forged, Outages(outages))
+    flows, address = stored.rows("flows", FLOW), stored.table("nodes")["address"].to_numpy()
+    dialled = table["dialled"].to_numpy(writable=True) if "dialled" in table else address[flows["target"]]
+    return Workload(duration, flows, script, [], np.zeros(0), public, forged, dialled, Outages(outages))
 
 
 def _as_sent(workload: Workload, progress: Progress) -> np.ndarray:
@@ -105,7 +107,7 @@ def _flow_table(stored: RunFolder, flows: np.ndarray, workload: Workload, nodes:
         "duration": column("duration").round(6),
         "src": spelled(np.where(workload.forged, workload.forged, address[flows["client"]])),
         "sport": column("sport"),
-        "dst": spelled(address[flows["target"]]),
+        "dst": spelled(workload.dialled),
         "dport": column("dport"),
         "proto": column("proto").replace_strict(protocols, return_dtype=pl.String),
         "state": states,

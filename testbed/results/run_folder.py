@@ -21,6 +21,7 @@ from testbed.engine.outcome import MASK_BYTES, Outcome
 from testbed.plan.site import Site
 from testbed.plan.truth import Span, Truth
 from testbed.plan.workload import Workload
+from testbed.results.network_tables import node_table, wan_table
 from testbed.system.output_folder import sha256, write_json
 from testbed.system.version import __version__
 
@@ -30,7 +31,7 @@ _PACKETS_PER_FILE = 2_000_000
 
 
 def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], outcome: Outcome, truth: Truth) -> None:
-    scenario, plan = site.scenario, site.plan
+    scenario = site.scenario
     manifest = {
         "format": FORMAT,
         "engine": outcome.engine,
@@ -58,18 +59,9 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         own.mkdir(parents=True)
         for name, content in model.files.items():
             (own / name).write_bytes(content)
-    role = ["host"] * plan.hosts + ["balancer"] * len(plan.balancers)
-    pl.DataFrame(
-        {
-            "name": plan.names,
-            "role": role + ["remote"] * (len(plan.names) - len(role)),
-            "address": plan.address,
-            "subnet": [plan.subnets[subnet].name for subnet in plan.subnet],
-            "nat": [[*plan.nats, None][nat] for nat in plan.nat],
-            "agent": site.agent_of,
-        },
-        schema_overrides={"nat": pl.String},
-    ).write_parquet(folder / "nodes.parquet")
+    node_table(site).write_parquet(folder / "nodes.parquet")
+    if site.plan.backbone.wan:
+        wan_table(site.plan).write_parquet(folder / "wan.parquet")
 
     pl.DataFrame(
         {
@@ -83,9 +75,8 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
         nan_to_null=True,
     ).write_parquet(folder / "windows.parquet")
     score_table(site, models, outcome.scores).write_parquet(folder / "scores.parquet")
-    _table(workload.flows).with_columns(public=workload.public, forged=workload.forged).write_parquet(
-        folder / "flows.parquet"
-    )
+    addresses = {"public": workload.public, "forged": workload.forged, "dialled": workload.dialled}
+    _table(workload.flows).with_columns(**addresses).write_parquet(folder / "flows.parquet")
     _table(outcome.datagrams).write_parquet(folder / "gossip.parquet")
     save_explanations(folder, site, models, outcome.explanations)
     if workload.script is not None:

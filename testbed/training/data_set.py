@@ -46,6 +46,7 @@ class DataSet:
         columns = [array[name] if name else array for array in arrays for name in array.dtype.names or [""]]
         recorded = [hashlib.sha256(column.tobytes()).hexdigest() for column in columns]
         shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
+        shaping.append([site.plan.backbone.routers, repr(site.plan.backbone.wan)])  # which a file may hold
         shaping.append([stream.kind.model_dump_json() for stream in site.benign + site.attacks])
         seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)
         varied = self.purpose, seed, shape, bool(self.needs)

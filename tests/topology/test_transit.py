@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from notation import ETHERNET
+from topology.links import JOURNEY, cross
 from topology.paths import SKIPPED
 from topology.plan import make_plan
 from topology.settings import Topology
-from topology.transit import JOURNEY, Transit, cross
+from topology.transit import Transit
 
 
 def arrivals(links, times, cuts=(), senders=0, size=986):

@@ -29,12 +29,13 @@ from testbed.engine.service.state import (
 )
 from testbed.plan.site import Site
 from testbed.plan.workload import Workload
-from topology.transit import CAUSES, SIGHTING, current
+from topology.links import CAUSES, SIGHTING
+from topology.transit import current
 from traffic.flows import BENIGN, PACKET, PLANNED
 from traffic.servers.requests import no_results
 
 _ROOM = tcp.MOST_WINDOW + 200  # the most packets or timers that one event can cause
-_SOURCES = "testbed/engine/service/*.py", "traffic/servers/*.py", "topology/transit.py", "traffic/schedule.py"
+_SOURCES = "testbed/engine/service/*.py", "traffic/servers/*.py", "topology/links.py", "traffic/schedule.py"
 _BLANK = np.zeros(1, END)
 _BLANK[["retry", "act", "armed", "echo"]] = NEVER, NEVER, NEVER, NONE
 
@@ -49,7 +50,7 @@ class ServerModel:
         listeners["oldest"] = listeners["newest"] = NONE
         counts["random"] = rng.integers(1 << 62)
         self._phase = current(site.timeline, 0)
-        links = self._phase.links.repeat(2)
+        links = self._phase.links.ravel()
         self.state = State(
             counts=counts,
             requests=workload.requests,
@@ -96,7 +97,7 @@ class ServerModel:
         for stop in [*(phase.start for phase in timeline if self._now < phase.start < until), until]:
             if (phase := current(timeline, self._now)) is not self._phase:
                 self._phase = phase
-                self.state = self.state._replace(links=phase.links.repeat(2), hops=self._routes.hops(phase))
+                self.state = self.state._replace(links=phase.links.ravel(), hops=self._routes.hops(phase))
             done = False
             while not done:
                 self._make_room()

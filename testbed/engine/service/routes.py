@@ -4,19 +4,22 @@ A packet's fate on all its links is decided when it is sent. Each link's queue i
 spares an event for each hop.
 """
 
+from typing import Any
+
 import numpy as np
 
 from notation import ETHERNET
 from testbed.engine.service.state import NONE, State, compiled
 from testbed.plan.site import Site
 from testbed.plan.workload import Workload
+from topology.links import CAUSES, FULL, cross
 from topology.paths import SKIPPED
 from topology.plan import Conditions
-from topology.transit import CAUSES, FULL, cross, severed
+from topology.transit import severed
 from traffic.schedule import noise
 
 _DOWN, _PARTED, _RANDOM, _OVERFLOW = map(CAUSES.index, ("link_down", "partition", "random_loss", "full_queue"))
-_ARRIVES, _CUT, _ASTRAY = -2, -3, -4  # in place of a link's direction: the route ends here
+_ARRIVES, _CUT, _ASTRAY, _UNROUTED = -2, -3, -4, -5  # in place of a link's direction: the route ends here
 _HOST_S = 1e-4  # for the kernels to forward a packet, and a program to wake
 # A monitored node that sees the packet, or NONE, and then the direction of the link that it crosses next.
 HOP = np.dtype([("node", "i4"), ("direction", "i4")])
@@ -36,18 +39,38 @@ class Routes:
         """(routes, 2, hops) of HOP: out, then back."""
         plan, balanced, forged = self._site.plan, self._target != self._server, self._forged > 0
         client, server = plan.owner[self._client], plan.owner[self._server]
-        paths = np.array([plan.path(client, server), plan.path(server, client)]).transpose(2, 0, 1)
-        hops = np.full((*paths.shape[:2], paths.shape[2] + 1), np.array((NONE, _ARRIVES), HOP))
-        hops["direction"][..., :-1] = paths
-        nodes = hops["node"]
-        nodes[:, 0, 0] = nodes[:, 1, -1] = client
-        nodes[:, 1, 0] = nodes[:, 0, -1] = server
-        nodes[balanced, 0, -3] = nodes[balanced, 1, 2] = self._target[balanced]
-        nodes[~np.isin(nodes, self._site.agents)] = NONE
+        out, back = self._way(client, server, now, False), self._way(server, client, now, True)
+        hops = np.full((len(client), 2, max(len(out), len(back))), np.array((NONE, SKIPPED), HOP))
+        for side, way in enumerate((out, back)):
+            for place, (node, direction) in zip([*range(len(way) - 1), -1], way, strict=True):
+                hops["node"][:, side, place], hops["direction"][:, side, place] = node, direction
+        hops["node"][~np.isin(hops["node"], self._site.agents)] = NONE
+        unrouted = plan.unrouted(client, server, now.routes)
+        down = unrouted | (plan.along(now.links["loss"] >= 1, client, server, now.routes) > 0)
+        hops["direction"][unrouted, :, 2] = _UNROUTED
         hops["direction"][forged, 1, 2] = _ASTRAY
-        down = plan.along(now.links["loss"] >= 1, client, server) > 0
         hops["direction"][severed(plan, now, client, server, balanced, forged) & ~down, :, 0] = _CUT
         return hops
+
+    def _way(self, sender: np.ndarray, receiver: np.ndarray, now: Conditions, back: bool) -> list[tuple[Any, Any]]:
+        """The (node, direction) of each hop. A node that adds no link has a hop of its own, which is SKIPPED."""
+        plan, balancer = self._site.plan, np.where(self._target != self._server, self._target, NONE)
+        own, up, *wan, down, other = plan.path(sender, receiver, now.routes)
+        # By router and by NAT: its sensor. The last entry stands for none.
+        at_router, at_nat = (
+            np.array([*(plan.sensors.get(name, NONE) for name in names), NONE])
+            for names in (plan.backbone.routers, plan.nats)
+        )
+        middle = [(at_router[plan.backbone.leads_to(np.where(d == SKIPPED, d, d ^ 1))], d) for d in wan]
+        if plan.sensors:
+            routed = (up != SKIPPED) & ((plan.nat[sender] < 0) | (plan.nat[sender] != plan.nat[receiver]))
+            middle.insert(0, (np.where(routed, at_nat[plan.nat[sender]], NONE), SKIPPED))
+            middle.append((np.where(routed, at_router[plan.router[receiver]], NONE), SKIPPED))
+            middle.append((np.where(routed, at_nat[plan.nat[receiver]], NONE), SKIPPED))
+        if back and middle:
+            middle.insert(0, (balancer, SKIPPED))
+            balancer = np.full_like(balancer, NONE)
+        return [(sender, own), (NONE, up), *middle, (balancer, down), (NONE, other), (receiver, _ARRIVES)]
 
 
 @compiled
@@ -67,8 +90,8 @@ def carry(s: State, route: int, back: int, now: float, size: int) -> tuple[float
             continue
         if direction == _ARRIVES:
             break
-        if direction in (_CUT, _ASTRAY):
-            return np.inf, place + 1, _PARTED if direction == _CUT else NONE
+        if direction in (_CUT, _ASTRAY, _UNROUTED):
+            return np.inf, place + 1, _PARTED if direction == _CUT else _DOWN if direction == _UNROUTED else NONE
         link, busy = s.links[direction], s.busy[direction]
         loss_draw, jitter_draw = _draw(s) if link.loss else 0.0, _draw(s) if link.jitter else 0.0
         left = cross(link, busy, now, size + ETHERNET, loss_draw, jitter_draw)

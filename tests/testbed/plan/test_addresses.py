@@ -5,9 +5,9 @@ import pytest
 
 from testbed.plan.workload import plan_run
 from topology import port_maps
+from topology.links import SIGHTING
 from topology.plan import make_plan
 from topology.settings import Topology
-from topology.transit import SIGHTING
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,7 @@ from detector.gossip.transfer import Addressed, Transfer
 from detector.interface import Detector
 from notation import RunError
 from testbed.engine.emulate.live.job import Clock, Job
+from testbed.engine.emulate.live.sensor import open_capture
 from testbed.engine.gossip_setup import head_start, make_alerts, make_exchange, make_transfer, message_width
 from testbed.engine.models import needs_of
 from testbed.engine.outcome import to_mask
@@ -29,7 +30,6 @@ from testbed.plan.analyst import judged
 from topology.plan import LIVE_PORT, dotted
 from topology.probe import receive_stamped, stamped_socket
 from topology.relay import request_real_time
-from traffic.capture import Capture
 from traffic.flows import OTHER_HEADERS, PACKET, UDP
 
 _SETTLE_S = 0.001  # real seconds for the kernel to finish storing a window's last packets
@@ -47,8 +47,7 @@ class Agent:
         self._members = site.peer_groups[site.peer_group[agent]]
         self._addresses = site.plan.address[site.agents]
         node, self._endpoints = int(site.agents[agent]), set(self._addresses.tolist())
-        forwards = node >= site.plan.hosts or node in site.plan.carriers
-        self._capture = Capture("eth0", int(site.plan.address[node]), node, job.ring_frames, forwards)
+        self._capture = open_capture(site, node, job.ring_frames)
         here = {number: model for number, model in enumerate(job.models) if site.placed(model.name)[agent]}
         self._meter = WindowMeter(np.zeros(node + 1, np.int64), needs_of(here.values()))
         self._transfers = {n: make_transfer(site, agent, model.name) for n, model in here.items() if model.shares_bytes}

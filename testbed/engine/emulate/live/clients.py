@@ -23,7 +23,7 @@ def run_clients(job: Job, namespaces: Sequence[int], wait_for_start: Callable[[]
     seal.require()
     workload: Workload = pickle.loads(job.workload.read().data)
     plan, flows = job.site.plan, workload.flows[workload.requests["flow"]]
-    hosts, addresses = plan.owner[flows["client"]], plan.address[flows["target"]]
+    hosts, addresses = plan.owner[flows["client"]], plan.dialled(flows["client"], flows["target"])
     ends = np.column_stack([hosts, flows["sport"], addresses, flows["dport"]])
     spelled = {address: dotted(address) for address in np.unique(addresses).tolist()}
 

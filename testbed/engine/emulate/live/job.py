@@ -27,7 +27,9 @@ class Job:
     def end(self) -> float:
         """When the last decision has been made, its alerts have spread, and the last packet has landed."""
         site, slowest = self.site, max((p.links["delay"] + p.links["jitter"]).max() for p in self.site.timeline)
-        return max(site.windows * site.window + site.scenario.gossip.deadline + 0.3, site.duration + 4 * slowest + 0.2)
+        wan = max(p.links["delay"][site.plan.backbone.first_link :].max(axis=1).sum() for p in site.timeline)
+        landed = site.duration + 4 * slowest + wan + 0.2
+        return max(site.windows * site.window + site.scenario.gossip.deadline + 0.3, landed)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 from testbed.engine.emulate.live.job import Clock, Job
 from testbed.plan.workload import Workload
 from topology import seal
+from topology.links import SIGHTING
 from topology.plan import GATEWAY, MAC_PREFIX, Plan
 from topology.relay import request_real_time
-from topology.transit import SIGHTING
 from traffic import frames
 from traffic.ahead import ahead
 from traffic.flows import HALF_OPEN_TOS, PLANNED, SCHEDULED_TOS

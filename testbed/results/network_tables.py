@@ -1,0 +1,33 @@
+"""The tables of a run's folder that describe its network."""
+
+import polars as pl
+
+from testbed.plan.site import Site
+from topology.plan import Plan
+
+
+def node_table(site: Site) -> pl.DataFrame:
+    plan = site.plan
+    roles = ["host"] * plan.hosts + ["balancer"] * len(plan.balancers)
+    roles += ["remote"] * (len(plan.names) - len(roles) - len(plan.sensors))
+    subnets = [plan.subnets[subnet].name for subnet in plan.subnet[: len(roles)]]
+    return pl.DataFrame(
+        {
+            "name": plan.names,
+            "role": roles + ["nat" if name in plan.nats else "router" for name in plan.sensors],
+            "address": plan.address,
+            "subnet": subnets + [None] * len(plan.sensors),
+            "nat": [[*plan.nats, None][nat] for nat in plan.nat],
+            "router": [plan.backbone.routers[router] for router in plan.router],
+            "agent": site.agent_of,
+        },
+        schema_overrides={"nat": pl.String},
+    )
+
+
+def wan_table(plan: Plan) -> pl.DataFrame:
+    delays = plan.links["delay"][plan.backbone.first_link :].tolist()
+    rows = [
+        (name, *link.between, *delay) for (name, link), delay in zip(plan.backbone.wan.items(), delays, strict=True)
+    ]
+    return pl.DataFrame(rows, ["name", "from", "to", "upstream_delay_s", "downstream_delay_s"], orient="row")
