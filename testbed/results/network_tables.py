@@ -16,7 +16,7 @@ def node_table(site: Site) -> pl.DataFrame:
             "name": plan.names,
             "role": roles + ["nat" if name in plan.nats else "router" for name in plan.sensors],
             "address": plan.address,
-            "subnet": subnets + [None] * len(plan.sensors),
+            "subnet": [*subnets, *plan.sensors],
             "nat": [[*plan.nats, None][nat] for nat in plan.nat],
             "router": [plan.backbone.routers[router] for router in plan.router],
             "agent": site.agent_of,
