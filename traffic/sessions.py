@@ -22,6 +22,8 @@ _SIZE_CLASSES, _BALANCED = 40, 10_000
 class Sessions:
     """`flows` lie session by session, each in order of start; `sizes` says how many each session has."""
 
+    format: str | None = None  # of the recording
+
     def __init__(self, flows: np.ndarray, sizes: np.ndarray) -> None:
         self.flows, self.sizes, self._first = flows, sizes, sizes.cumsum() - sizes
         self._offsets = flows["start"] - flows["start"][self._first].repeat(sizes)

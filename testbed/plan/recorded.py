@@ -19,7 +19,7 @@ _PURPOSES = Purpose.RUN, Purpose.TRAIN, Purpose.VALIDATE
 
 def load_sessions(key: str, stream: Stream) -> tuple[dict[Purpose, Sessions], Kind]:
     """A third of them for each purpose, and a kind that has their commonest protocol and port."""
-    cut = Cut(read_recording(key, stream))
+    cut = Cut(recording := read_recording(key, stream))
     cut.script = None  # a capture's flows are drawn by their totals, as a log's are
     cut.keep(cut.flows["attack"] <= BENIGN, "attacks")
     cut.make_sendable(key)
@@ -30,7 +30,10 @@ def load_sessions(key: str, stream: Stream) -> tuple[dict[Purpose, Sessions], Ki
     services, counts = np.unique(cut.flows["proto"].astype(int) << 16 | cut.flows["dport"], return_counts=True)
     proto, port = divmod(int(services[counts.argmax()]), 1 << 16)
     usual = {"proto": {TCP: "tcp", UDP: "udp"}.get(proto, "icmp"), "port": port or None}
-    return dict(zip(_PURPOSES, sessions.split(len(_PURPOSES)), strict=True)), Kind().model_copy(update=usual)
+    parts = sessions.split(len(_PURPOSES))
+    for part in parts:
+        part.format = recording.format
+    return dict(zip(_PURPOSES, parts, strict=True)), Kind().model_copy(update=usual)
 
 
 def load_profile(key: str, profile: Profile, duration: float) -> RateProfile:

@@ -29,6 +29,7 @@ from traffic.flows import BENIGN, MIDSTREAM, TCP
 from traffic.generate import packets_per_flow
 from traffic.kinds import WEB_PORT, Kind, all_kinds
 from traffic.profiles import RateProfile
+from traffic.requests import ACCESS_LOG
 from traffic.servers.settings import Program
 from traffic.sessions import Sessions
 from traffic.settings import RESAMPLE, Replay, Stream
@@ -241,6 +242,13 @@ class Site:
         resampled = [part.flows for stream in self.benign + self.attacks for part in (stream.sessions or {}).values()]
         replayed = self.source.arrays()
         return resampled + (replayed if len(replayed) == 1 else [])
+
+    @cached_property
+    def logged_requests(self) -> list[np.ndarray]:
+        """Those of them that come from a web server's access log."""
+        parts = [part for stream in self.benign + self.attacks for part in (stream.sessions or {}).values()]
+        replayed = self.source.arrays() if self.source.format == ACCESS_LOG else []
+        return [part.flows for part in parts if part.format == ACCESS_LOG] + replayed
 
     @cached_property
     def logged_without_flags(self) -> bool:

@@ -17,9 +17,11 @@ from topology.plan import FORGED, Plan
 from topology.transit import severed
 from traffic.flows import BENIGN, FLOW, IN_TURNS, PACKET, REFUSED, SYN, TCP, TCP_HEADERS
 from traffic.generate import generate, spans
+from traffic.kinds import WEB_PORT
 from traffic.meter import IDLE_S
 from traffic.outages import OUTAGE, Outages
 from traffic.profiles import STEADY
+from traffic.requests import as_requests
 from traffic.schedule import Schedule, as_logged
 from traffic.servers.requests import REQUEST
 
@@ -199,6 +201,8 @@ def _flows(site: Site, burst: Burst, duration: float, randomness: RandomStreams,
         flows = stream.sessions[min(randomness.purpose, Purpose.VALIDATE)].draw(stream.settings, *where, rng, load)
     else:
         flows = generate(stream.settings, stream.kind, *where, rng, load)
+        if site.logged_requests and (stream.settings.port or stream.kind.port) == WEB_PORT:
+            as_requests(flows, site.logged_requests[0], rng)
     ports = site.ports(stream, burst.attack)[flows["target"]]
     # Of a recording's flows, those of its commonest service take the stream's port.
     moved = (ports > 0) & (flows["dport"] == stream.kind.port if stream.sessions else True)

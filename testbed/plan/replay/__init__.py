@@ -13,11 +13,11 @@ from traffic.flows import (
     BENIGN,
     UNLABELLED,
 )
+from traffic.requests import ACCESS_LOG
 from traffic.settings import Replay
 
 FEWEST_WINDOWS = 40
 MAX_LEARNT_PACKETS, MAX_LEARNT_HOST_WINDOWS = 2_000_000_000, 30_000_000  # in the part for learning
-ACCESS_LOG = "access-log"
 _TOO_SHORT = "the recording is too short to learn from"
 
 

@@ -15,6 +15,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from traffic import requests
 from traffic.readers.columns import BENIGN_LABELS, UNLABELLED_LABELS, ColumnMap
 from traffic.readers.states import ARGUS_STATES, STATES, ZEEK_STATES
 
@@ -127,7 +128,7 @@ UNSW = Format(
     credit="The layout is that of UNSW-NB15, by Moustafa and Slay, UNSW Canberra, which is free for academic "
     "research: https://research.unsw.edu.au/projects/unsw-nb15-dataset.",
 )
-ACCESS_LOG = Format("access-log", _columns(_OWN), states=STATES, host_names=True)  # `access` makes these columns
+ACCESS_LOG = Format(requests.ACCESS_LOG, _columns(_OWN), states=STATES, host_names=True)  # `access` makes these columns
 SCHEDULE = Format(
     "label schedule",
     _columns("""name?=name|attack|attack_name|label|attack_category|category
