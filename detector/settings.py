@@ -28,8 +28,17 @@ class CusumOptions(Settings):
     """As the learning detectors do. A sum over fewer peers can then exceed the false-alert budget."""
 
 
+class NoveltyOptions(Settings):
+    """The defaults are those of `novelty`; `novelty_pooled` presets `pooled`."""
+
+    pooled: bool = False
+    """Also watch the sum of all peers' counts."""
+    vet: bool = True
+    """As the learning detectors do."""
+
+
 class LearnerOptions(Settings):
-    """The defaults are those of `ppo_dgi`; the other names preset `graph`, `memory` or `ppo`."""
+    """The defaults are those of `ppo_dgi`; the other names preset `graph`, `memory`, `novelty` or `ppo`."""
 
     graph: Literal["none", "mean", "gat", "untrained_gat"] = "gat"
     """How peers' messages are combined."""
@@ -39,10 +48,12 @@ class LearnerOptions(Settings):
     """An LSTM and running odds; else a feed-forward layer of the same width."""
     ppo: bool = True
     """Learn from rewards as well as from the supervised loss."""
+    novelty: bool = True
+    """Also alert as `novelty` does, on a quarter of the false-alert budget, so as to catch untaught attacks."""
     hidden: int = Field(32, ge=4, le=512)
     """Width of the policy."""
     message: int = Field(8, ge=1, le=32)
-    """Floats shared in each window."""
+    """Floats that the network shares in each window."""
     updates: int = Field(1500, ge=1, le=100_000)
     """Gradient steps, within 60 passes over the data."""
     policy: Literal["shared", "subnet", "host"] = "shared"
@@ -74,14 +85,17 @@ class Entry:
 
 _LEARNER = "detector.learning.deployable:DeployableLearner"
 _CUSUM = Entry("detector.baselines.cusum:Cusum", CusumOptions, needs_labels=False, simple=True)
+_NOVELTY = Entry("detector.classes.novelty:Novelty", NoveltyOptions, needs_labels=False)
 CATALOGUE = {
     "ppo_dgi": Entry(_LEARNER, LearnerOptions),
     "ppo": Entry(_LEARNER, LearnerOptions, {"graph": "none"}),
     "ppo_mean": Entry(_LEARNER, LearnerOptions, {"graph": "mean"}),
     "ppo_untrained_gat": Entry(_LEARNER, LearnerOptions, {"graph": "untrained_gat"}),
-    "ppo_memoryless": Entry(_LEARNER, LearnerOptions, {"memory": False}),
+    "ppo_memoryless": Entry(_LEARNER, LearnerOptions, {"memory": False, "novelty": False}),
     "lstm": Entry(_LEARNER, LearnerOptions, {"graph": "mean", "ppo": False}),
     "federated": Entry("detector.federated.detector:Federated", FederatedOptions, federated=True, knows_hosts=True),
+    "novelty": _NOVELTY,
+    "novelty_pooled": replace(_NOVELTY, preset={"pooled": True}),
     "cusum": _CUSUM,
     "cusum_pooled": replace(_CUSUM, preset={"pooled": True}),
     "cusum_balancer": replace(_CUSUM, at_balancers=True),

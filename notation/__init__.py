@@ -59,6 +59,13 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return "choose from " + ", ".join(known[:16]) + (", ..." if len(known) > 16 else "")
 
 
+def rounded(value: float) -> str:
+    """An amount for a sentence."""
+    if 0 < value < 0.01:
+        return "under 0.01"
+    return f"{value:.2g}" if value < 10 else f"{value:,.0f}"
+
+
 def spoken(seconds: float) -> str:
     if seconds >= 3600:
         return f"{seconds / 3600:.1f} h"

@@ -2,14 +2,17 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from detector.discriminants import benign_windows
 from detector.interface import Arrays, Detector, Peers, TrainingData
 from detector.scaling import Scaler
+from detector.window import COUNTS, FEATURES
 
 _MOST_WINDOWS = 50_000
+_FLOWS = [FEATURES.index("flows_in"), FEATURES.index("flows_out")]
 _HIDDEN = 32, 4, 32
 _SMOOTHING = 0.3  # weight of the newest error
 
@@ -19,8 +22,11 @@ class Autoencoder(Detector):
         from sklearn.exceptions import ConvergenceWarning  # slow to import, and scoring does without
         from sklearn.neural_network import MLPRegressor
 
-        self._scale = Scaler.fitted(training.train())
-        benign = np.random.default_rng(training.seed).permutation(benign_windows(training.train()))[:_MOST_WINDOWS]
+        totals = benign_windows(training.train()).sum(axis=0, dtype=np.float64)
+        self._per_flow = (totals[: len(COUNTS)] / max(totals[_FLOWS].sum(), 1)).astype(np.float32)
+        train = [replace(episode, windows=self._mix(episode.windows)) for episode in training.train()]
+        self._scale = Scaler.fitted(train)
+        benign = np.random.default_rng(training.seed).permutation(benign_windows(train))[:_MOST_WINDOWS]
         benign = self._scale(benign).astype(np.float64)
         epochs = min(200, 20 * _MOST_WINDOWS // len(benign))
         network = MLPRegressor(
@@ -33,14 +39,20 @@ class Autoencoder(Detector):
         self._spread = (self._rebuild(benign) - benign).std(axis=0) + 0.1
 
     def save(self) -> Arrays:
-        saved = self._scale.save() | {"error_spread": self._spread}
+        saved = self._scale.save() | {"error_spread": self._spread, "per_flow": self._per_flow}
         for number, (weights, bias) in enumerate(self._layers):
             saved |= {f"layer{number}.weights": weights, f"layer{number}.bias": bias}
         return saved
 
     def restore(self, saved: Arrays) -> None:
-        self._scale, self._spread = Scaler.restored(saved), saved["error_spread"]
+        self._scale, self._spread, self._per_flow = Scaler.restored(saved), saved["error_spread"], saved["per_flow"]
         self._layers = [(saved[f"layer{n}.weights"], saved[f"layer{n}.bias"]) for n in range(len(_HIDDEN) + 1)]
+
+    def _mix(self, windows: np.ndarray) -> np.ndarray:
+        """Each count becomes its distance from what is usual for so many flows, which the load leaves alone."""
+        flows, mix = windows[..., _FLOWS].sum(axis=-1, keepdims=True), windows.copy()
+        mix[..., : len(COUNTS)] = (windows[..., : len(COUNTS)] - flows * self._per_flow) / np.sqrt(flows + 1)
+        return mix
 
     def _rebuild(self, rows: np.ndarray) -> np.ndarray:
         *hidden, (last, last_bias) = self._layers
@@ -53,7 +65,7 @@ class Autoencoder(Detector):
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         """Signed errors are smoothed first, so that a small shift that lasts outweighs one odd window."""
-        scaled = self._scale(windows).astype(np.float64)
+        scaled = self._scale(self._mix(windows)).astype(np.float64)
         rebuilt = self._rebuild(scaled.reshape(-1, scaled.shape[2])).reshape(scaled.shape)
         errors = (scaled - rebuilt) / self._spread
         for window in range(errors.shape[1]):

@@ -1,9 +1,12 @@
 """CUSUM on the traffic mix: the classical baseline, given every fair advantage.
 
-For each kind of attack in training, a linear discriminant over the counts measures evidence that volume
+For each kind of attack in training, a linear discriminant over the inputs measures evidence that volume
 alone does not explain, and one CUSUM sums it. Each has its own direction, drift and ceiling, tuned on the
 training data for time to detect at the false-alert budget. The score is the highest sum, in units of that
 sum's own threshold.
+
+A pooled one sends each sum's evidence and variance and, to explain alerts, the counts of each kind's telling class
+and of that class's parent.
 """
 
 import itertools
@@ -15,20 +18,21 @@ from numba import njit
 from scipy.optimize import nnls
 
 from detector import discriminants
-from detector.interface import Arrays, Detector, Episode, Peers, TrainingData
-from detector.window import COUNTS, FEATURES
+from detector.classes.classes import Classes
+from detector.classes.inputs import PLAIN, Inputs
+from detector.interface import Arrays, Detector, Episode, Peers, Recent, TrainingData, prefixed, under
 
-_VOLUME = [FEATURES.index("flows_in"), FEATURES.index("flows_out")]
-_UNLABELLED = ("packets_in", "opened", "unfinished", "unanswered", "ports")  # watched when no attack is known
-# Counts of what is open carry over from window to window, and a sum would take them for fresh evidence.
-_FEATURE_SETS = [[n for n, name in enumerate(COUNTS) if name not in out] for out in ((), ("unfinished", "lingering"))]
+_VOLUME = [PLAIN.index("flows_in"), PLAIN.index("flows_out")]
+_UNLABELLED = ("packets_in", "syns", "unfinished", "requests", "ports")  # watched when no attack is known
+# A count of what is open carries over from window to window, and a sum would take it for fresh evidence.
+_CARRIED_OVER = PLAIN.index("unfinished")
 _DISTRUSTS = 0, 10, 100  # of changes that last, such as surges
 _DRIFTS, _CEILINGS = (0.15, 0.25, 0.4, 0.6, 0.9, 1.4, 2.2), (2, 3, 5, 8, 12, 18, 30)
 
 
 @dataclass(frozen=True)
 class _Sum:
-    weights: np.ndarray  # by count
+    weights: np.ndarray  # by input
     offset: float
     variance: np.ndarray  # at no flows, and for each flow
     drift: float = 0.5
@@ -47,7 +51,7 @@ class _Sum:
     def evidence(self, windows: np.ndarray) -> np.ndarray:
         """(H, W, 2): the evidence and its variance. Both add up over hosts."""
         variance = self.variance[0] + windows[..., _VOLUME].sum(axis=2) * self.variance[1]
-        return np.stack([windows[..., : len(COUNTS)] @ self.weights - self.offset, variance], axis=2)
+        return np.stack([windows @ self.weights - self.offset, variance], axis=2)
 
     def score(self, evidence: np.ndarray, carried: np.ndarray | None = None) -> np.ndarray:
         carried = np.zeros(len(evidence)) if carried is None else carried
@@ -55,19 +59,23 @@ class _Sum:
 
 
 class Cusum(Detector):
+    classes: Classes
+
     def fit(self, training: TrainingData) -> None:
-        train = training.train()
-        benign = discriminants.benign_windows(train)[:, : len(COUNTS)].astype(np.float64)
+        self.classes = Classes.learnt(training.train(), training.window)
+        self._inputs = Inputs.fitted(self.classes, training.train())
+        train = [replace(e, windows=self._inputs(e.with_counts(self.classes))) for e in training.train()]
+        training, benign = replace(training, train=lambda: train), discriminants.benign_windows(train).astype(float)
         kinds = np.unique(np.concatenate([e.label[e.label > 0] for e in train])).tolist()
-        self._sums = [] if kinds else [_Sum.along(np.eye(len(COUNTS))[FEATURES.index(n)], benign) for n in _UNLABELLED]
+        self._sums = [] if kinds else [_Sum.along(_per_flow(name, benign), benign) for name in _UNLABELLED]
         fast, slow = (
             np.cov(benign.T) + 1e-4 * np.diag((benign.std(axis=0) + 0.1) ** 2),
-            discriminants.slow_covariance(train)[: len(COUNTS), : len(COUNTS)],
+            discriminants.slow_covariance(train),
         )
         for kind in kinds:
             shift, directions = discriminants.shift(train, kind), []
-            for distrust, used in itertools.product(_DISTRUSTS, _FEATURE_SETS):
-                weights = np.zeros(len(COUNTS))
+            for distrust, left_out in itertools.product(_DISTRUSTS, ([], [_CARRIED_OVER])):
+                weights, used = np.zeros(len(shift)), np.setdiff1d(np.arange(len(shift)), left_out)
                 weights[used] = np.linalg.solve((fast + distrust * slow)[np.ix_(used, used)], shift[used])
                 directions.append(_Sum.along(weights, benign))
             share = max(1 / len(kinds), 0.25)  # of the budget; a smaller one could not be estimated
@@ -81,11 +89,14 @@ class Cusum(Detector):
                 banks,
                 key=lambda bank: training.evaluate([np.max([*map(_Sum.score, bank, e)], axis=0) for e in evidence], 1),
             )
-        self.width = 2 * len(self._sums) * self.options.pooled
+        self._set_width()
+
+    def _set_width(self) -> None:
+        self.width = 2 * (len(self._sums) + len(self._inputs.telling)) if self.options.pooled else 0
 
     def save(self) -> Arrays:
         """A row for each sum."""
-        return {
+        return prefixed("classes", self._inputs.save()) | {
             "weights": np.array([one.weights for one in self._sums]),
             "offset": np.array([one.offset for one in self._sums]),
             "variance": np.array([one.variance for one in self._sums]),
@@ -95,23 +106,44 @@ class Cusum(Detector):
         }
 
     def restore(self, saved: Arrays) -> None:
+        self._inputs = Inputs.restored(under("classes", saved))
+        self.classes = self._inputs.classes
         tuning = (saved[name].tolist() for name in ("drift", "ceiling", "unit"))
         rows = zip(saved["weights"], saved["offset"], saved["variance"], *tuning, strict=True)
         self._sums = [_Sum(*row) for row in rows]
-        self.width = 2 * len(self._sums) * self.options.pooled
+        self._set_width()
 
     def start(self, names: Sequence[str]) -> np.ndarray:
         return np.zeros((len(names), len(self._sums)))
 
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return self._evidence(windows)[..., : self.width].astype(np.float32)
+        if not self.width:
+            return super().share(windows, state)
+        return np.concatenate([self._evidence(windows), self._telling(windows)], axis=2, dtype=np.float32)
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
-        evidence = np.split(peers.total() if self.options.pooled else self._evidence(windows), len(self._sums), axis=2)
-        return np.max([*map(_Sum.score, self._sums, evidence, state.T)], axis=0)
+        if self.options.pooled:
+            evidence = replace(peers, values=peers.values[..., : 2 * len(self._sums)]).total()
+        else:
+            evidence = self._evidence(windows)
+        return np.max([*map(_Sum.score, self._sums, np.split(evidence, len(self._sums), axis=2), state.T)], axis=0)
+
+    def explain(self, recent: Recent, state: np.ndarray) -> str:
+        if not self._inputs.telling:
+            return super().explain(recent, state)
+        if self.options.pooled:
+            hosts, counts = recent.messages(slice(2 * len(self._sums), None))
+        else:
+            hosts, counts = [recent.host], self._telling(recent.windows[None])
+        return self.classes.held_to(self._inputs.telling, hosts, *np.split(counts, 2, axis=2)).reason(recent.seconds)[1]
 
     def _evidence(self, windows: np.ndarray) -> np.ndarray:
-        return np.concatenate([one.evidence(windows) for one in self._sums], axis=2)
+        inputs = self._inputs(windows)
+        return np.concatenate([one.evidence(inputs) for one in self._sums], axis=2)
+
+    def _telling(self, windows: np.ndarray) -> np.ndarray:
+        layout, numbers = self.classes.layout, self._inputs.telling
+        return windows[..., -self.classes.cells :] @ layout.members[:, [*numbers, *layout.parent[numbers]]]
 
     def _evidence_of(self, one: _Sum, episode: Episode) -> np.ndarray:
         evidence = one.evidence(episode.windows)
@@ -131,6 +163,13 @@ class Cusum(Detector):
                 cost, threshold = training.evaluate([*map(trial.score, evidence)], share)
                 trials.append((cost, replace(trial, unit=max(threshold, 1.0))))
         return min(trials, key=lambda trial: trial[0])[1]
+
+
+def _per_flow(name: str, benign: np.ndarray) -> np.ndarray:
+    """Weights for how far that count is above what is usual for so many flows."""
+    weights = np.eye(benign.shape[1])[PLAIN.index(name)]
+    weights[_VOLUME] -= (benign @ weights).sum() / max(benign[:, _VOLUME].sum(), 1)
+    return weights
 
 
 @njit(cache=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detector.interface import Arrays, Detector, Peers, TrainingData
+from detector.interface import Arrays, Detector, Peers, Recent, TrainingData
 from detector.window import FEATURES
 
 
@@ -13,6 +13,9 @@ class Always(Detector):
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         return np.ones(windows.shape[:2])
+
+    def explain(self, recent: Recent, state: np.ndarray) -> str:
+        return f"it alerts on {recent.host} whatever the traffic"
 
 
 class AnyFlow(Detector):
@@ -36,3 +39,7 @@ class AnyFlow(Detector):
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
         return (windows[..., FEATURES.index("flows_in")] > 0) & state
+
+    def explain(self, recent: Recent, state: np.ndarray) -> str:
+        flows = recent.windows[-1, FEATURES.index("flows_in")]
+        return f"flows_in: {flows:,.0f} on {recent.host} in {recent.seconds:g} s, none expected"

@@ -77,7 +77,8 @@ class Network(nn.Module):
 
     @staticmethod
     def restored(options: LearnerOptions, saved: Arrays) -> "Network":
-        network = Network(options, kinds=len(saved["evidence.bias"]) // _ODDS).eval().requires_grad_(False)
+        network = Network(options, saved["digest.weights"].shape[1], len(saved["evidence.bias"]) // _ODDS)
+        network.eval().requires_grad_(False)
         for name, weights in network.named_weights().items():
             weights.copy_(torch.tensor(saved[name]).view_as(weights))
         return network

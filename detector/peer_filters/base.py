@@ -1,14 +1,12 @@
 """A detector that stands before another, and lets it hear only some of its peers."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from detector.interface import Deployment, Detector, Peers, Traffic
-
-_T = TypeVar("_T")
+from detector.interface import Deployment, Detector, Peers, Recent, Traffic
 
 
 class PeerFilter(Detector):
@@ -16,7 +14,7 @@ class PeerFilter(Detector):
 
     def __init__(self, inner: Detector) -> None:
         self.inner, self.width, self.stepwise, self.teachable = inner, inner.width, inner.stepwise, inner.teachable
-        self.needs = inner.needs
+        self.needs, self.classes, self.counts = inner.needs, inner.classes, inner.counts
 
     def admit(self, peers: Peers, memory: np.ndarray) -> Peers:
         raise NotImplementedError
@@ -46,10 +44,11 @@ class PeerFilter(Detector):
         admitted.heard[np.arange(len(peers.own)), :, peers.own] = True
         scores = self.inner.score(windows, admitted, state["inner"])
         self.graph_s = self.inner.graph_s
+        self.admitted = self.inner.admitted if isinstance(self.inner, PeerFilter) else admitted.heard
         return scores
 
-    def explain(self, state: np.ndarray) -> list[str]:
-        return self.inner.explain(state["inner"])
+    def explain(self, recent: Recent, state: np.ndarray) -> str:
+        return self.inner.explain(recent, state["inner"])
 
     def advise(self, verdicts: np.ndarray, state: np.ndarray) -> None:
         self.inner.advise(verdicts, state["inner"])
@@ -57,16 +56,3 @@ class PeerFilter(Detector):
     def opinions(self, names: Sequence[str], state: np.ndarray) -> list[dict[str, Any]]:
         hosts = zip(self.inner.opinions(names, state["inner"]), names, state["memory"], strict=True)
         return [inner | (self.opinion(name, memory) if memory else {}) for inner, name, memory in hosts]
-
-
-def once_for_each_view(
-    step: Callable[[Any, np.ndarray], tuple[Any, _T]], memory: np.ndarray, heard: np.ndarray
-) -> Iterator[_T]:
-    """Each host's `step` from its memory and what it heard to its next memory and a result. Hosts that have
-    always heard the same share one memory, so a whole peer group mostly costs what one host does."""
-    taken = {}
-    for host, before in enumerate(memory.tolist()):
-        if (view := (id(before), heard[host].tobytes())) not in taken:
-            taken[view] = step(before, heard[host])
-        memory[host], result = taken[view]
-        yield result

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from detector.interface import Detector, Peers
-from detector.peer_filters.base import PeerFilter, once_for_each_view
+from detector.peer_filters.base import PeerFilter
+from detector.views import once_for_each_view
 
 _BLOCK, _REBUILD, _HORIZON = 5, 20, 1200  # windows: averaged together, between rebuilds, and remembered
 _SURE = 1.5  # over the root of the number of blocks: a likeness that chance seldom gives
@@ -34,12 +35,15 @@ class LearnedGraph(PeerFilter):
         self._expected = dict(zip(names, np.bincount(peer_group)[peer_group].tolist(), strict=True))
 
     def admit(self, peers: Peers, memory: np.ndarray) -> Peers:
-        subnet, nothing = np.array([self._subnet[name] for name in peers.names]), peers.values[:, :0, : self._watched]
+        watched = peers.values[..., self.counts : self._watched]
+        if not watched.size:  # most single counts are too small to tell anything
+            watched = peers.values[..., : self.counts].sum(axis=2, keepdims=True)
+        subnet, nothing = np.array([self._subnet[name] for name in peers.names]), watched[:, :0]
         home, admitted = subnet[:, None] == subnet, peers.heard.copy()
 
         def watch(known: _Memory | None, heard: np.ndarray) -> tuple[_Memory, list[np.ndarray]]:
             known, graphs = known or _Memory(peers.names, home, nothing, nothing), []
-            values = np.where(heard.T[..., None], peers.values[..., : self._watched], np.nan)
+            values = np.where(heard.T[..., None], watched, np.nan)
             while values.size:
                 part, values = np.split(values, [_REBUILD - known.recent.shape[1]], axis=1)
                 graphs += [known.graph] * part.shape[1]

@@ -18,7 +18,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from detector.interface import MOST_BYTES, NEEDS, Arrays, Deployment, Detector, Peers, Traffic, TrainingData
+from detector.interface import MOST_BYTES, NEEDS, Arrays, Deployment, Detector, Peers, Recent, Traffic, TrainingData
 from detector.plugins.check import no_class, no_score
 from detector.plugins.guard import Guard, next_call
 from detector.plugins.seeding import seed_all
@@ -241,10 +241,10 @@ class Plugin(Detector):
             return [Peer(name, [], age, payload) for name, payload in messages.items()]
         return [Peer(name, values[:], age) for name, values in messages.items()]
 
-    def explain(self, state: np.ndarray) -> list[str]:
+    def explain(self, recent: Recent, state: np.ndarray) -> str:
         if not hasattr(self._user, "explain"):
-            return []
-        return self._call([(host.user.explain,) for host in state], _text, "a line of text")
+            return ""
+        return self._call([(state[0].user.explain,)], _text, "a line of text")[0]
 
     def _call(self, calls: Sequence[tuple], check: Callable[[Any], Any], wanted: str) -> list[Any]:
         """Each is a method and its arguments."""

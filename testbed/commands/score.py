@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from detector.interface import Traffic
+from detector.classed_flows import NO_FLOWS
 from detector.settings import CATALOGUE
 from notation import InputError
 from testbed.config.document import Document, Place
@@ -18,13 +18,14 @@ from testbed.engine.models import needs_of
 from testbed.engine.observation import observe, restarts
 from testbed.engine.simulate.decisions import Decisions, explanations_of
 from testbed.engine.simulate.transfers import Surroundings
-from testbed.engine.window_meter import WindowMeter
+from testbed.engine.window_meter import Reading, WindowMeter
 from testbed.metrics.detector_entry import measure_all
 from testbed.metrics.gossip import measure_cost
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import Site, open_site
 from testbed.plan.workload import plan_run
-from testbed.results.run_folder import RunFolder, data_files, save_explanations, score_table
+from testbed.results.alerts import alert_table
+from testbed.results.run_folder import RunFolder, data_files, score_table
 from testbed.system.output_folder import claim, publishing, write_json
 from testbed.system.progress import View
 from testbed.training.prepare import prepare, prepare_poisoning
@@ -58,15 +59,20 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         features, heard, decided, alone, truth = stored.grids(site.window)
         poisoning = prepare_poisoning(site, truth, view.progress)
         decisions = {model.name: Decisions(site, model, features, heard, truth, poisoning) for model in models}
-        if following := [own for own in decisions.values() if own.follows]:
-            for window, (traffic, congestion) in enumerate(_replay(stored, site, needs_of(models), features)):
+        following = [own for own in decisions.values() if own.follows]
+        classed = stored.classed() if any(own.reads_classes for own in decisions.values()) else NO_FLOWS
+        if following or classed is None:  # before format 4, runs kept no classed flows
+            tables, needs = [], needs_of(models)
+            for window, (reading, congestion) in enumerate(_replay(stored, site, needs, classed is None, features)):
                 surroundings = Surroundings(congestion, decided[:, window], head_start(site, models))
+                tables.append(reading.classed)
                 for own in following:
-                    own.follow(window, traffic, surroundings)
+                    own.follow(window, reading.classed, reading.traffic, surroundings)
                 view.progress("Scoring the run's traffic", (window + 1) / heard.shape[1])
+            classed = np.concatenate(tables) if classed is None else classed
         for own in decisions.values():
             if not own.follows:
-                own.advance(0, heard.shape[1], view.progress)
+                own.advance(0, heard.shape[1], classed, view.progress)
         scores = {name: own.scores for name, own in decisions.items()}
         opinions = {name: own.opinions() for name, own in decisions.items()}
         transfers = {name: own.transfers.cost for name, own in decisions.items() if own.transfers}
@@ -83,14 +89,15 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         }
         with publishing(folder) as partial:
             score_table(site, models, scores).write_parquet(partial / "scores.parquet")
-            save_explanations(partial, site, models, explanations_of(decisions.values()))
+            reasons = explanations_of(decisions.values())
+            alert_table(site, models, reasons, decided, alone, transfers).write_parquet(partial / "alerts.parquet")
             write_json(partial / "metrics.json", metrics)
     return folder, metrics
 
 
 def _replay(
-    stored: RunFolder, site: Site, needs: set[str], features: np.ndarray
-) -> Iterator[tuple[list[Traffic], np.ndarray]]:
+    stored: RunFolder, site: Site, needs: set[str], classes: bool, features: np.ndarray
+) -> Iterator[tuple[Reading, np.ndarray]]:
     """Each window's traffic, and the links' congestion in simulation. An emulated run has kept its packets, and a
     simulated one is simulated again."""
     emulated = stored.metrics["engine"] == "emulate"
@@ -98,17 +105,23 @@ def _replay(
         WindowMeter(site.agent_of, () if emulated else needs),
         RandomStreams(Purpose.RUN, site.scenario.seed),
     )
-    captured = _captured(stored, site, needs)
-    for window, seen in zip(
-        range(features.shape[1]), observe(site, plan_run(site), randomness, meter=meter), strict=False
-    ):
+    captured, workload = _captured(stored, site, needs), plan_run(site)
+    other_packets = InputError(
+        f"{stored.folder}: this release simulates other packets than that run had; repeat the run"
+    )
+    if classes and not emulated and not np.array_equal(stored.table("flows")["start"], workload.flows["start"]):
+        raise other_packets
+    for window, seen in zip(range(features.shape[1]), observe(site, workload, randomness, meter=meter), strict=False):
         running = ~np.isnan(features[:, window, 0])
         if needs and not emulated and not np.allclose(seen.windows[running], features[running, window], atol=1e-3):
-            raise InputError(f"{stored.folder}: this release simulates other packets than that run had; repeat the run")
-        yield next(captured) if needs and emulated else seen.traffic, seen.transit.congestion().astype(np.float32)
+            raise other_packets
+        reading = (
+            next(captured) if emulated and (needs or classes) else Reading(seen.windows, seen.classed, seen.traffic)
+        )
+        yield reading, seen.transit.congestion().astype(np.float32)
 
 
-def _captured(stored: RunFolder, site: Site, needs: set[str]) -> Iterator[list[Traffic]]:
+def _captured(stored: RunFolder, site: Site, needs: set[str]) -> Iterator[Reading]:
     meter, restarted, block = WindowMeter(site.agent_of, needs), restarts(site), math.ceil(_BLOCK_S / site.window)
     for first in range(0, site.windows, block):
         edges = np.arange(first, first + block + 1) * site.window
@@ -118,7 +131,7 @@ def _captured(stored: RunFolder, site: Site, needs: set[str]) -> Iterator[list[T
             if window in restarted:
                 meter.forget(restarted[window])
             meter.feed(part)
-            yield meter.read(window * site.window, (window + 1) * site.window)[1]
+            yield meter.read(window, window * site.window, (window + 1) * site.window)
 
 
 def _placements_only(written: Document) -> Document:

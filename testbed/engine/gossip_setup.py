@@ -20,9 +20,23 @@ _HEAD_START_S = 0.05
 _ANSWER_S = 0.02  # that a busy peer may take
 
 
+def message_columns(models: Sequence[Model]) -> list[np.ndarray]:
+    """One message carries what all the detectors share. These are the places of each one's floats in it.
+
+    Detectors with the same classes of flows send the same counts, which are carried once.
+    """
+    columns, width, counts_at = [], 0, dict[str, int]()
+    for model in models:
+        key, counts = model.counts
+        if key not in counts_at:
+            counts_at[key], width = width, width + counts
+        columns.append(np.r_[counts_at[key] : counts_at[key] + counts, width : width + model.width - counts])
+        width += model.width - counts
+    return columns
+
+
 def message_width(models: Sequence[Model]) -> int:
-    """One message carries what all the detectors share."""
-    if (width := sum(model.width for model in models)) > wire.MOST_FLOATS:
+    if (width := int(np.concatenate([[-1], *message_columns(models)]).max()) + 1) > wire.MOST_FLOATS:
         problem = f"together they share {width} floats, and a datagram holds {wire.MOST_FLOATS}; run fewer at once"
         raise SettingError("detectors.run", problem)
     return width

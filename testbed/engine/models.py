@@ -43,6 +43,7 @@ class Model:
     files: dict[str, bytes] = field(default_factory=dict)  # of its folder in a run's results, by name
     needs: tuple[str, ...] = ()
     shares_bytes: bool = False
+    counts: tuple[str, int] = ("", 0)  # its floats begin with so many counts, of the classes with that key
 
     @property
     def threshold(self) -> float:

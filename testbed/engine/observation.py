@@ -1,7 +1,7 @@
 """What each monitored host sees of a workload that crosses the modelled links, window by window."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ class Seen:
     """One window at every agent."""
 
     windows: np.ndarray  # (agents, features)
+    classed: np.ndarray  # a table of classed flows
     traffic: list[Traffic]  # by agent, if the meter was asked for any
     packets: np.ndarray  # PACKET
     transit: Transit
@@ -74,7 +75,13 @@ def observe(
             schedule.withheld,
         )
         meter.feed(packets, np.sign(flows["attack"][planned["flow"][rows_seen]]) if meter.labelled else 0)
-        yield Seen(*meter.read(start, end), packets, transit, counts)
+        yield Seen(*meter.read(window, start, end), packets, transit, counts)
+
+
+def gather(observed: Iterable[Seen]) -> tuple[np.ndarray, np.ndarray]:
+    """The (agents, windows, features), and the table of all the classed flows."""
+    windows, classed = zip(*((seen.windows, seen.classed) for seen in observed), strict=True)
+    return np.stack(windows, axis=1), np.concatenate(classed)
 
 
 def restarts(site: Site) -> dict[int, np.ndarray]:

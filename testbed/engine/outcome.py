@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from detector.classed_flows import NO_FLOWS
+
 MASK_BYTES = 32  # a bit for each place in a peer group
 
 # One gossip datagram. `sent` and `arrived` are the kernel's times, `read` is the receiving process's; the
@@ -61,6 +63,7 @@ class Outcome:
     queued: np.ndarray | None = None  # on netem, by link direction: the traffic's longest queue in simulation, seconds
     waited: np.ndarray | None = None  # (agents, windows) seconds for the floats, if not `decided` less `alone`
     transfers: dict[str, GossipCost] = field(default_factory=dict)  # by detector that shares bytes
+    classed: np.ndarray = field(default_factory=lambda: NO_FLOWS)  # a table of classed flows
     explanations: np.ndarray = field(default_factory=lambda: np.zeros(0, EXPLANATION))  # of alerts that begin
     results: np.ndarray | None = None  # RESULT by request; None without servers, or if a program was starved of CPU
     programs: list[dict[str, Any]] = field(default_factory=list)  # how each start of a program ended

@@ -6,14 +6,17 @@ windows at once. The engines differ only in where packets come from, and in how 
 Shapes: H hosts at hand, G hosts in their peer group, N of those that run a detector, W windows, F features.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from detector.interface import Detector, Peers, Traffic
+from detector.classes.excess import SPANS
+from detector.interface import Detector, Peers, Recent, Traffic, with_counts
 from testbed.engine.models import Model
+from testbed.engine.window_meter import Reading
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.site import Site
 
@@ -21,6 +24,7 @@ from testbed.plan.site import Site
 # one's number the (N, W, D) messages of all, and (H, W, G): who heard whom.
 Delivered = dict[int, tuple[np.ndarray, np.ndarray]]
 Gossip = Callable[[list[np.ndarray]], Iterable[Delivered]]
+_RECALLED = int(SPANS[-1])  # windows that the reason for an alert may speak of
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,15 @@ class Decision:
     scores: np.ndarray  # (H, W); NaN where a host is stopped, lying or absent
     raised: np.ndarray  # (H, W): an alert begins
     time: float  # by the engine's clock
-    explanations: dict[int, str]  # by row, for the alerts that begin in the last window
+    reasons: dict[tuple[int, int], str]  # by row and window, for the alerts that begin
 
 
 class HostDetector:
     """One detector on some hosts of one peer group, with what it remembers there."""
 
-    def __init__(self, site: Site, model: Model, detector: Detector, agents: np.ndarray) -> None:
+    def __init__(
+        self, site: Site, model: Model, detector: Detector, agents: np.ndarray, poisoning: Poisoning | None = None
+    ) -> None:
         members = site.peer_groups[site.peer_group[agents[0]]]
         self.detector, self._threshold = detector, model.threshold
         self.places = np.flatnonzero(site.placed(model.name)[members])  # in the peer group, of those that run it
@@ -44,34 +50,54 @@ class HostDetector:
         self._own = self.places.searchsorted(agents - members.start)
         self._own_names = [self._names[row] for row in self._own]
         self._state, self._alerting = detector.start(self._own_names), np.zeros((len(agents), 1), bool)
+        self._lying = poisoning and (poisoning, poisoning.attack_on(detector.classes))
+        self._seconds, self._past = site.window, deque[tuple[np.ndarray, ...]](maxlen=_RECALLED)
 
     def restart(self, hosts: np.ndarray) -> None:
         """The marked hosts forget all."""
         self._state[hosts] = self.detector.start(np.array(self._own_names)[hosts].tolist())
 
-    def share(self, first: int, windows: np.ndarray, traffic: Sequence[Traffic]) -> np.ndarray:
+    def share(
+        self, index: tuple[np.ndarray, slice], features: np.ndarray, classed: np.ndarray, traffic: Sequence[Traffic]
+    ) -> np.ndarray:
+        agents, first = index[0], index[1].start
+        windows = with_counts(self.detector.classes, features, classed, agents, first)
+        if self._lying:
+            windows = self._lying[0].told(windows, index, self._lying[1])
+        self._windows = np.where(np.isnan(features[..., :1]), 0, windows)
         self.detector.see(first, traffic, self._state)
-        return self.detector.share(windows, self._state)
+        return self.detector.share(self._windows, self._state)
 
-    def decide(
-        self, windows: np.ndarray, messages: np.ndarray, heard: np.ndarray, counted: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The scores, and where an alert begins."""
+    def decide(self, messages: np.ndarray, heard: np.ndarray, counted: np.ndarray, clock: Callable) -> Decision:
+        windows = self._windows
         peers = Peers(self._names, self._own, messages, heard[..., self.places])
         peers.heard[np.arange(len(self._own)), :, self._own] = True
         scores = np.where(counted, self.detector.score(windows, peers, self._state).astype(np.float32), np.nan)
         alerts = np.concatenate([self._alerting, scores > self._threshold], axis=1)
-        self._alerting = alerts[:, -1:]
-        return scores, alerts[:, 1:] & ~alerts[:, :-1]
+        self._alerting, raised, time = alerts[:, -1:], alerts[:, 1:] & ~alerts[:, :-1], clock()
+        block = windows, messages, peers.heard if self.detector.admitted is None else self.detector.admitted
+        reasons = self._explain(block, scores, raised) if raised.any() else {}
+        if windows.shape[1] >= _RECALLED:
+            self._past.clear()
+        self._past.append(tuple(part[:, -_RECALLED:].copy() for part in block))
+        return Decision(scores, raised, time, reasons)
 
-    def explain(self, raised: np.ndarray) -> dict[int, str]:
-        """By row, for the marked hosts: one line, with nothing in it that a terminal would obey."""
-        if not raised.any():
-            return {}
-        lines = (
-            "".join(c if c.isprintable() else " " for c in line) for line in self.detector.explain(self._state[raised])
-        )
-        return dict(zip(np.flatnonzero(raised).tolist(), map(str.strip, lines), strict=False))
+    def _explain(self, block: tuple, scores: np.ndarray, raised: np.ndarray) -> dict[tuple[int, int], str]:
+        """Each is one line, with nothing in it that a terminal would obey."""
+        windows, messages, heard = (np.concatenate(parts, axis=1) for parts in zip(*self._past, block, strict=True))
+        reasons, before = {}, windows.shape[1] - scores.shape[1]
+        for row, window in np.argwhere(raised).tolist():
+            span = slice(max(before + window + 1 - _RECALLED, 0), before + window + 1)
+            known = self._names, self._own[row], windows[row, span], messages[:, span], heard[row, span]
+            recent = Recent(self._seconds, window, scores[row, window], *known)
+            line = self.detector.explain(recent, self._state[row : row + 1])
+            reasons[row, window] = "".join(c if c.isprintable() else " " for c in line).strip()
+        return reasons
+
+    def rehearse_reason(self) -> None:
+        """Load the code that explains an alert, so that the first one is not late."""
+        first = np.ones((1, 1), bool)
+        self._explain(self._past[-1], np.full((1, 1), np.inf), first)
 
     def advise(self, verdicts: np.ndarray) -> None:
         self.detector.advise(verdicts, self._state)
@@ -85,22 +111,18 @@ def step(
     site: Site,
     detectors: Sequence[HostDetector],
     index: tuple[np.ndarray, slice],
-    features: np.ndarray,
-    traffic: Sequence[Traffic],
+    reading: Reading,
     gossip: Gossip,
-    poisoning: Poisoning | None = None,
     clock: Callable[[], float] = lambda: 0.0,
 ) -> Iterator[dict[int, Decision]]:
     """Yields decisions by the detectors' numbers, as their gossip ends.
 
-    `index` picks the agents and windows at hand. `features` are (H, W, F): NaN where a detector is stopped.
+    `index` picks the agents and windows at hand. The features are (H, W, F): NaN where a detector is stopped.
     """
-    counted = site.counted[index] & ~np.isnan(features[..., 0])
-    seen = np.nan_to_num(poisoning.told(features, index) if poisoning else features)
-    for delivered in gossip([detector.share(index[1].start, seen, traffic) for detector in detectors]):
+    counted = site.counted[index] & ~np.isnan(reading.features[..., 0])
+    for delivered in gossip([detector.share(index, *reading) for detector in detectors]):
         decisions = {}
         # Those that share nothing go first, so that their time holds no other detector's work on gossip.
         for number in sorted(delivered, key=lambda number: detectors[number].detector.width > 0):
-            scores, raised = detectors[number].decide(seen, *delivered[number], counted)
-            decisions[number] = Decision(scores, raised, clock(), detectors[number].explain(raised[:, -1]))
+            decisions[number] = detectors[number].decide(*delivered[number], counted, clock)
         yield decisions

@@ -1,9 +1,11 @@
 """From the packets of monitored nodes to what their detectors get for each window, on both engines."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
+from detector.classed_flows import WINDOW, classify
 from detector.features import summarise
 from detector.interface import Traffic
 from traffic.answers import Answers
@@ -20,6 +22,14 @@ _FLOW_COLUMNS = [
 _PACKET_COLUMNS = ["src", "dst", "sport", "dport", "proto", "time", "outgoing", "size", "flags", "seq", "ack"]
 _TIMES = {"first", "last", "time"}
 _FED = np.dtype([("packet", PACKET), ("serial", "i8"), ("label", "i1")])
+
+
+class Reading(NamedTuple):
+    """What the monitored hosts saw."""
+
+    features: np.ndarray  # by host
+    classed: np.ndarray  # a table of classed flows
+    traffic: list[Traffic]  # by host, if any is needed
 
 
 class WindowMeter(Meter):
@@ -46,12 +56,14 @@ class WindowMeter(Meter):
             self._fed.append(fed)
         return serials
 
-    def read(self, start: float, end: float) -> tuple[np.ndarray, list[Traffic]]:
-        """Of the window that ends now: (H, F) features, and each host's traffic if any is needed."""
+    def read(self, window: int, start: float, end: float) -> Reading:
+        """Of the window that ends now."""
         records = self.close(end)
         features = summarise(records, self._rows, self._hosts, start, end)
+        classed = classify(records, self._rows, start, end)
+        classed[:, WINDOW] = window
         if not self._needs:
-            return features, []
+            return Reading(features, classed, [])
         fed, tables = self._counted(records), {}
         if "packets" in self._needs:
             tables["packets"] = self._by_host(fed["packet"], _PACKET_COLUMNS, fed["label"])
@@ -60,7 +72,8 @@ class WindowMeter(Meter):
             labels = np.full(len(active), -1, np.int8)
             np.maximum.at(labels, active["serial"].searchsorted(fed["serial"]), fed["label"])
             tables["flows"] = self._by_host(active, _FLOW_COLUMNS, labels)
-        return features, [dict(zip(tables, own, strict=True)) for own in zip(*tables.values(), strict=True)]
+        traffic = [dict(zip(tables, own, strict=True)) for own in zip(*tables.values(), strict=True)]
+        return Reading(features, classed, traffic)
 
     def _counted(self, records: np.ndarray) -> np.ndarray:
         """The packets of those RECORDs. A reply that the meter holds back is kept for as long as its flow is."""

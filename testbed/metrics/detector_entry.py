@@ -28,15 +28,11 @@ def measure_all(
     transfers: dict[str, GossipCost],
     gossip: dict[str, dict[str, Any]],
 ) -> dict[str, Any]:
-    """A detector that shares nothing is timed by `alone`, which leaves out the wait for gossip, and one that
-    shares bytes by its own transfers. `gossip` has the figures of those whose messages were carried."""
+    """`gossip` has the figures of those whose messages were carried."""
     results, counted, scorer = {}, site.counted[:, : decided.shape[1]], Scorer.of(site.scenario, truth)
     for model in models:
         own, placed, calibration = scores[model.name], site.placed(model.name), model.calibration
-        times = decided if model.width else alone
-        if model.shares_bytes:
-            times = transfers[model.name].deliveries["decided"]
-        scored = Scored(model.name, model.threshold, own, times, placed)
+        scored = Scored(model.name, model.threshold, own, decision_times(model, decided, alone, transfers), placed)
         results[model.name] = (
             scorer.measure(scored, site.names, counted)
             | {"calibration": str(calibration), "calibrated_by": calibration.method, "floats_shared": model.width}
@@ -45,6 +41,16 @@ def measure_all(
             | _of_newcomers(site, own, scorer.truth, placed[:, None] & counted)
         )
     return results
+
+
+def decision_times(
+    model: Model, decided: np.ndarray, alone: np.ndarray, transfers: dict[str, GossipCost]
+) -> np.ndarray:
+    """A detector that shares nothing is timed by `alone`, which leaves out the wait for gossip, and one that shares
+    bytes by its own transfers."""
+    if model.shares_bytes:
+        return transfers[model.name].deliveries["decided"]
+    return decided if model.width else alone
 
 
 def _of_peers(opinions: dict[str, dict[str, Any]]) -> dict[str, Any]:

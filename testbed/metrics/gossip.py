@@ -14,6 +14,7 @@ import numpy as np
 from detector.gossip import wire
 from detector.gossip.routes import ALERT, CROSS, NEWS, SHARE, WANT
 from notation import ETHERNET
+from testbed.engine.gossip_setup import message_width
 from testbed.engine.models import Model
 from testbed.engine.outcome import GossipCost, Outcome, from_masks
 from testbed.plan.site import Site
@@ -85,7 +86,7 @@ def measure_gossip(site: Site, outcome: Outcome, got: dict[str, np.ndarray]) -> 
 
 def gossip_by_detector(site: Site, models: Sequence[Model], outcome: Outcome) -> dict[str, dict[str, Any]]:
     """One that shares floats is charged for its own, and for the headers of the datagrams that carry them."""
-    log, width = outcome.datagrams, sum(model.width for model in models)
+    log, width = outcome.datagrams, message_width(models)
     sizes, header = log["size"][np.isin(log["kind"], (SHARE, WANT))], wire.size(WANT, 0, 0)
     headers = header * len(sizes)
     floats, figures = int(sizes.sum(dtype=np.int64)) - headers, {}

@@ -14,6 +14,7 @@ from scipy.special import stdtrit
 from scipy.stats import permutation_test
 
 from testbed.metrics.detection import attack_figures, false_alert_figures
+from testbed.metrics.limit import limits
 
 Run = dict[str, Any]
 _LEAST_GAIN = 0.02  # or the milliseconds of gossip would part two detectors that alert in the same window
@@ -31,7 +32,7 @@ def compare(runs: Sequence[Run]) -> dict[str, Any]:
         else:
             entry |= _sooner(runs, name, baseline)
             entry["verdict"] = _verdict(entry, detectors[baseline], _chance(runs, name, baseline))
-    return {"baseline": baseline, "detectors": detectors}
+    return {"baseline": baseline, "detectors": detectors, "optimal_cusum_s": limits(runs[0]["settings"])}
 
 
 def interval(values: np.ndarray, seeds: np.ndarray, least_variance: float = 0.0) -> list[float] | None:

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 import yaml
 
+from detector.classed_flows import COLUMNS
 from detector.window import FEATURES
 from notation import InputError
 from testbed.config.document import Document, Place
@@ -21,6 +22,7 @@ from testbed.engine.outcome import MASK_BYTES, Outcome
 from testbed.plan.site import Site
 from testbed.plan.truth import Span, Truth
 from testbed.plan.workload import Workload
+from testbed.results.alerts import alert_table
 from testbed.results.network_tables import node_table, wan_table
 from testbed.system.output_folder import sha256, write_json
 from testbed.system.version import __version__
@@ -78,7 +80,9 @@ def save(folder: Path, site: Site, workload: Workload, models: Sequence[Model], 
     addresses = {"public": workload.public, "forged": workload.forged, "dialled": workload.dialled}
     _table(workload.flows).with_columns(**addresses).write_parquet(folder / "flows.parquet")
     _table(outcome.datagrams).write_parquet(folder / "gossip.parquet")
-    save_explanations(folder, site, models, outcome.explanations)
+    alerts = alert_table(site, models, outcome.explanations, outcome.decided, outcome.alone, outcome.transfers)
+    alerts.write_parquet(folder / "alerts.parquet")
+    pl.DataFrame(outcome.classed, COLUMNS, orient="row").write_parquet(folder / "classed.parquet")
     if workload.script is not None:
         _table(workload.script).write_parquet(folder / "script.parquet")
     if len(workload.outages.rows):
@@ -113,13 +117,6 @@ def score_table(site: Site, models: Sequence[Model], scores: dict[str, np.ndarra
             table.select(pl.lit(model.name).alias("detector"), pl.all()).filter(site.placed(model.name).repeat(windows))
         )
     return pl.concat(tables)
-
-
-def save_explanations(folder: Path, site: Site, models: Sequence[Model], explanations: np.ndarray) -> None:
-    rows = [(models[n].name, site.names[agent], window, text) for n, agent, window, text in explanations.tolist()]
-    if rows:
-        table = pl.DataFrame(rows, ["detector", "host", "window", "text"], orient="row")
-        table.sort("window", "detector", "host").write_parquet(folder / "explanations.parquet")
 
 
 def _host_windows(site: Site, windows: int) -> dict[str, Any]:
@@ -169,13 +166,17 @@ class RunFolder:
         return written
 
     def table(self, name: str, *conditions: pl.Expr) -> pl.DataFrame:
-        """nodes, windows, scores, flows, gossip, explanations or, after an emulated run, packets."""
+        """nodes, windows, scores, flows, alerts, classed, gossip or, after an emulated run, packets."""
         path = self.folder / name if name == "packets" else self.folder / f"{name}.parquet"
         try:
             files = sorted(path.iterdir()) if path.is_dir() else path
             return pl.scan_parquet(files, glob=False).filter(True, *conditions).collect()
         except (OSError, pl.exceptions.PolarsError) as error:
             raise InputError(f"{path}: missing or damaged ({error}); restore it, or repeat the run") from None
+
+    def classed(self) -> np.ndarray | None:
+        """The table of classed flows, which runs have kept since format 4."""
+        return self.table("classed").to_numpy(order="c") if self.manifest["format"] > 3 else None
 
     def rows(self, name: str, dtype: np.dtype, *conditions: pl.Expr) -> np.ndarray:
         table = self.table(name, *conditions)

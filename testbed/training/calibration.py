@@ -88,6 +88,20 @@ def calibrate_on_recording(scores: np.ndarray, truth: Truth, budget: float, unse
     return replace(calibration, threshold=max(calibration.threshold, floor))
 
 
+def part_offsets(scores: Sequence[np.ndarray], truth: Truth, budgets: Sequence[float]) -> list[float]:
+    """What to add to each part of a detector, for its threshold at its own budget to be that of the first part.
+
+    Where the data supports no budget, the later parts stay silent in all windows that are not known as attacks.
+    """
+    found = [calibrate([own], [truth], budget, with_margin=False) for own, budget in zip(scores, budgets, strict=True)]
+    thresholds = [calibration.threshold for calibration in found]
+    for part, calibration in enumerate(found):
+        if calibration.method != "budget" and (part or truth.seconds(truth.quiet()) >= _LEAST_QUIET_S):
+            unattacked = truth.quiet() if truth.quiet().any() else truth.label <= 0
+            thresholds[part] = float(np.nanmax(scores[part], where=unattacked, initial=np.nanmin(scores[part])))
+    return [thresholds[0] - threshold for threshold in thresholds]
+
+
 def cost(scores: Sequence[np.ndarray], truths: Sequence[Truth], budget: float) -> tuple[float, float]:
     """What tuning lowers, and the threshold at which it holds.
 

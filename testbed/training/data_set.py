@@ -9,8 +9,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from detector.classed_flows import WINDOW
 from detector.interface import Episode, Traffic
-from testbed.engine.observation import observe
+from testbed.engine.observation import gather, observe
 from testbed.engine.window_meter import WindowMeter
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import Site
@@ -20,6 +21,8 @@ from testbed.system import cache
 from testbed.system.progress import Progress
 from testbed.training.episodes import make_episode
 from testbed.training.sizing import episode_shape
+
+_Observed = tuple[np.ndarray, np.ndarray, Truth]  # windows, and classed flows
 
 
 @dataclass
@@ -53,22 +56,23 @@ class DataSet:
         return cache.digest(cache.code(), shaping, recorded, site.names, site.window, *varied)
 
     @cached_property
-    def data(self) -> list[tuple[np.ndarray, Truth]]:
+    def data(self) -> list[_Observed]:
         return cache.remember(self.key, self._simulate)
 
     @property
     def truths(self) -> list[Truth]:
-        return [truth for _, truth in self.data]
+        return [truth for *_, truth in self.data]
 
     def episodes(self, placed: np.ndarray, as_run: bool = False) -> list[Episode]:
         """In the peer groups that detectors train on or, `as_run`, in the peer groups that exchange messages."""
         peers = self.site.peer_group if as_run else self.site.training_group
         rows = slice(None) if placed.all() else placed
         names = np.array(self.site.names)[rows].tolist()
-        return [
-            Episode(names, peers[rows], windows[rows], truth.label[rows], partial(self._traffic, number, placed))
-            for number, (windows, truth) in enumerate(self.data)
-        ]
+        agents, episodes = np.flatnonzero(placed), []
+        for number, (windows, classed, truth) in enumerate(self.data):
+            traffic = partial(self._traffic, number, placed)
+            episodes.append(Episode(names, peers[rows], windows[rows], truth.label[rows], traffic, classed, agents))
+        return episodes
 
     def _traffic(self, number: int, placed: np.ndarray, labelled: bool = False) -> Iterator[list[Traffic]]:
         """That episode's, simulated again window by window."""
@@ -89,15 +93,13 @@ class DataSet:
         full[:, placed] = scores
         return list(full)
 
-    def _simulate(self) -> list[tuple[np.ndarray, Truth]]:
+    def _simulate(self) -> list[_Observed]:
         site = self.site
         stage = f"Simulating {'training' if self.purpose == Purpose.TRAIN else 'calibration'} traffic"
 
-        def episode(number: int) -> tuple[np.ndarray, Truth]:
+        def episode(number: int) -> _Observed:
             workload, randomness = self._planned(number)
-            return np.stack([seen.windows for seen in observe(site, workload, randomness)], axis=1), find_truth(
-                site, workload
-            )
+            return *gather(observe(site, workload, randomness)), find_truth(site, workload)
 
         count, data = episode_shape(site, self.purpose)[0], []
         self.progress(stage, 0)
@@ -110,4 +112,7 @@ class DataSet:
             threads.shutdown(cancel_futures=True)
         if self.purpose == Purpose.TRAIN:
             return data
-        return [(np.concatenate([windows for windows, _ in data], axis=1), join([truth for _, truth in data]))]
+        windows, classed, truths = zip(*data, strict=True)
+        for number, table in enumerate(classed):
+            table[:, WINDOW] += number * windows[0].shape[1]
+        return [(np.concatenate(windows, axis=1), np.concatenate(classed), join(truths))]

@@ -11,8 +11,17 @@ import numpy as np
 from notation import SettingError
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import ResolvedStream, Site
+from testbed.plan.source import Source
 from testbed.plan.workload import Burst, Workload, build
-from testbed.training.sizing import ATTACKED_SHARE, EPISODE_WINDOWS, can_calibrate, episode_shape, training_attacks
+from testbed.training.sizing import (
+    ATTACKED_SHARE,
+    EPISODE_WINDOWS,
+    can_calibrate,
+    episode_shape,
+    recorded_copies,
+    training_attacks,
+)
+from traffic.flows import BENIGN, FLOW
 
 # Lengths are in windows. Attacks and the rests between them have a least length plus an exponential one, so that
 # how long either has lasted says nothing of when it will end.
@@ -40,7 +49,28 @@ def make_episode(site: Site, purpose: Purpose, number: int, other_attackers: boo
     if other_attackers:
         rng = randomness("attackers")
         bursts = [replace(b, stream=_from_others(site, b.stream, rng)) if b.attack else b for b in bursts]
+    if purpose == Purpose.TRAIN and site.source.finite and (copies := recorded_copies(site, number)):
+        site = replace(site, source=_Busier(site.source, rng.uniform(0, duration, copies)))
     return build(site, bursts, duration, randomness)
+
+
+class _Busier(Source):
+    """A log with copies of its benign flows on top, moved round in time, to teach that busy is not attacked."""
+
+    def __init__(self, log: Source, shifts: np.ndarray) -> None:
+        self._log, self._shifts, self.categories = log, shifts, log.categories
+
+    def part(self, purpose: Purpose, length: float) -> tuple[np.ndarray, np.ndarray | None]:
+        flows, script = self._log.part(purpose, length)
+        if script is not None:  # a capture is sent packet by packet, as it was recorded
+            return flows, script
+        copies = [flows[flows["attack"] <= BENIGN] for _ in self._shifts]
+        for copy, shift in zip(copies, self._shifts, strict=True):
+            copy["start"] = (copy["start"] + shift) % length
+        return np.concatenate([part.view(np.uint8) for part in (flows, *copies)]).view(FLOW), None
+
+    def cut_time(self, purpose: Purpose, length: float, window: float) -> dict[int, float]:
+        return self._log.cut_time(purpose, length, window)
 
 
 def _from_others(site: Site, stream: ResolvedStream, rng: np.random.Generator) -> ResolvedStream:

@@ -91,7 +91,7 @@ def prepare_poisoning(site: Site, truth: Truth, progress: Progress) -> Poisoning
     if not any(fault.poison for fault in site.scenario.faults):
         return None
     return make_poisoning(
-        site, truth, DataSet(site.foreseen, Purpose.VALIDATE, progress).episodes(np.ones(len(site.agents), bool))
+        site, truth, *DataSet(site.foreseen, Purpose.VALIDATE, progress).episodes(np.ones(len(site.agents), bool))
     )
 
 

@@ -18,6 +18,7 @@ PACKETS = 100e6  # for each purpose, as far as the figures above allow
 MOST_PACKETS, MOST_HOST_WINDOWS = 2e9, 10e6
 ATTACKED_SHARE = 0.25  # of the validation data, at its end; all before it is free of attacks
 _QUIET_SHARE = 0.85  # of the validation data, with the time between those attacks
+_COPIES = 0, 1, 3
 _MOST_FLOWS = 500_000  # in a validation episode, to bound the memory
 
 
@@ -45,6 +46,12 @@ def episode_shape(site: Site, purpose: Purpose) -> tuple[int, int]:
     flows = windows * site.window * sum(stream.flows_per_s * stream.duty(86400) for stream in site.benign)
     longer = min(2 * math.ceil(flows / _MOST_FLOWS / 2) or 2, count)
     return longer, math.ceil(count / longer) * length
+
+
+def recorded_copies(site: Site, episode: int) -> int:
+    """How many further copies of a recording's benign flows that training episode has."""
+    packets = math.prod(episode_shape(site, Purpose.TRAIN)) * packets_per_window(site)
+    return _COPIES[episode % len(_COPIES)] if packets * (1 + np.mean(_COPIES)) <= PACKETS else 0
 
 
 def can_calibrate(site: Site) -> bool:

@@ -1,10 +1,12 @@
 """One detector, from its entry in a scenario to a trained and calibrated model."""
 
+import copy
 import pickle
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -20,8 +22,9 @@ from testbed.config.files import dependencies, identity
 from testbed.engine.models import Calibration, Model, use_one_thread
 from testbed.plan.seeds import Purpose
 from testbed.plan.site import Site
+from testbed.plan.truth import Truth
 from testbed.system import cache
-from testbed.training.calibration import calibrate, calibrate_on_recording, cost
+from testbed.training.calibration import calibrate, calibrate_on_recording, cost, part_offsets
 from testbed.training.data_set import DataSet
 from testbed.training.saved_models import Recipe, SavedModel, model_files, recipe
 from testbed.training.sizing import episode_shape
@@ -125,11 +128,13 @@ class Trainer:
     def _finish(
         self, stored: bytes, key: str, made: Recipe, calibration: Calibration | None, vetting: Arrays | None = None
     ) -> Model:
-        """Adds what belongs to the site that it runs on. The threshold and the vetting are learnt unless given."""
+        """Adds what belongs to the site that it runs on. The threshold is learnt unless given.
+
+        `vetting` is None unless the model was loaded, and then empty unless it was learnt for these peers.
+        """
         data_set, site, name = self.calibration, self.calibration.site, self.choice.label
         detector, placed = Model(name, stored, key, 0, Calibration(0.0, "fixed")).load(), site.placed(name)
-        arrays, width = detector.save(), detector.deployed(site.deployment).width
-        data_set = data_set.needing(detector.needs)
+        data_set, width = data_set.needing(detector.needs), detector.deployed(site.deployment).width
 
         def in_graph(inner: Detector) -> Detector:
             if not inner.width or site.scenario.gossip.graph != "learned":
@@ -137,32 +142,43 @@ class Trainer:
             names = np.array(site.names)[placed].tolist()
             return LearnedGraph(inner, names, site.plan.subnet[site.agents[placed]], site.training_group[placed])
 
-        vetted = detector
-        if detector.width and self._vets:
-            vetted = Vetting.restored(detector, vetting) if vetting else Vetting(detector, data_set.episodes(placed))
-            arrays |= prefixed("vetting", vetted.save())
-        stored = cloudpickle.dumps(in_graph(vetted))
         if calibration is None and detector.threshold is not None:
             calibration = Calibration(detector.threshold, "fixed")
-        if calibration is None:  # as for hosts that trust all their peers, as they mostly do
-            calibration = self._calibrate(in_graph(detector), data_set)
-        files = model_files(site, name, made, key, calibration, arrays)
-        return Model(name, stored, key, width, calibration, files, detector.needs, detector.shares_bytes)
+        if calibration is None or (vetting is None and detector.parts()):
+            found = self._calibrate(detector, in_graph, data_set)  # as for hosts that trust their peers, as most do
+            calibration = calibration or found
+        vetted, arrays = detector, detector.save()
+        if detector.width and self._vets:
+            vetted = Vetting.restored(detector, vetting) if vetting else Vetting(detector, *data_set.episodes(placed))
+            arrays |= prefixed("vetting", vetted.save())
+        files, stored = model_files(site, name, made, key, calibration, arrays), cloudpickle.dumps(in_graph(vetted))
+        counts = (detector.classes.key, detector.counts) if detector.classes and detector.counts else ("", 0)
+        return Model(name, stored, key, width, calibration, files, detector.needs, detector.shares_bytes, counts)
 
-    def _calibrate(self, detector: Detector, validation: DataSet) -> Calibration:
+    def _calibrate(
+        self, detector: Detector, in_graph: Callable[[Detector], Detector], validation: DataSet
+    ) -> Calibration:
+        """A detector of several parts is aligned first."""
         site, budget = validation.site, self.train.site.scenario.detectors.false_alerts
-        placed = site.placed(self.choice.label)
+        placed, parts = site.placed(self.choice.label), detector.parts() or [(copy.deepcopy(detector), 1.0)]
 
-        def scores(data_set: DataSet) -> np.ndarray:
-            [episode] = data_set.episodes(placed, as_run=True)
+        def attempt(data_set: DataSet, find: Callable[[np.ndarray, Truth, float], Any]) -> Calibration | None:
+            [episode], [truth] = data_set.episodes(placed, as_run=True), data_set.truths
             data_set.progress(f"Calibrating {self.choice.label}", 0)
-            return data_set.spread([score_episode(detector, episode)], placed)[0]
+            scores = [data_set.spread([score_episode(in_graph(part), episode)], placed)[0] for part, _ in parts]
+            if len(parts) > 1:
+                offsets = part_offsets(scores, truth, [budget * share for _, share in parts])
+                detector.align(offsets)
+                scores = [np.max([own + np.float32(offset) for own, offset in zip(scores, offsets, strict=True)], 0)]
+            return find(scores[0], truth, budget)
 
         if site.source.finite:
             whole, unseen_from = replace(validation, purpose=Purpose.CALIBRATE), episode_shape(site, Purpose.TRAIN)[1]
-            if calibration := calibrate_on_recording(scores(whole), whole.truths[0], budget, unseen_from):
+            if calibration := attempt(whole, partial(calibrate_on_recording, unseen_from=unseen_from)):
                 return calibration
-        return calibrate([scores(validation)], validation.truths, budget)
+        calibration = attempt(validation, lambda scores, truth, budget: calibrate([scores], [truth], budget))
+        assert calibration
+        return calibration
 
 
 def _try_out(detector: Detector, site: Site, name: str) -> None:

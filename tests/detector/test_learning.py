@@ -9,12 +9,11 @@ from sklearn.metrics import roc_auc_score
 from torch.nn.utils import parameters_to_vector
 from torch_geometric.nn import GATConv
 
-from detector.interface import Deployment, Episode, TrainingData, score_episode, score_peer_group
-from detector.learning.deployable import DeployableLearner
+from detector.interface import Episode, TrainingData, score_episode, score_peer_group
 from detector.learning.graph import Gat, embed_views, infomax_loss
 from detector.learning.learner import Learner
 from detector.learning.network import Network
-from detector.learning.online import Host
+from detector.learning.online import Host, Online
 from detector.learning.ppo import CHUNK, RecurrentPPO
 from detector.learning.running_odds import RunningOdds
 from detector.settings import LearnerOptions
@@ -145,11 +144,11 @@ def test_hosts_act_on_the_policy_that_is_theirs(policy, count):
 
 def test_encoders_that_go_on_learning_are_kept_together_by_averaging(monkeypatch):
     data_set, unseen = training()
-    learner = DeployableLearner(LearnerOptions(online=True, updates=30))
+    learner = Learner(LearnerOptions(online=True, updates=30))
     learner.fit(data_set)
 
     def moved_and_apart():
-        online, heard = learner.deployed(Deployment()), np.random.default_rng(0).random((6, 120, 6)) < 0.6
+        online, heard = Online(learner), np.random.default_rng(0).random((6, 120, 6)) < 0.6
         state = online.start(unseen.names)
         score_peer_group(online, unseen.names, unseen.windows, heard | np.eye(6, dtype=bool)[:, None], state)
         weights = torch.stack([parameters_to_vector(host.graph.parameters()) for host in state])

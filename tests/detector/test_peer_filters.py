@@ -28,7 +28,7 @@ def honest(windows, seed):
 
 @pytest.fixture(scope="module")
 def trust():
-    return Vetting(Mean(None), [Episode(NAMES, np.zeros(8), honest(8000, 0), np.zeros((8, 8000)))])
+    return Vetting(Mean(None), Episode(NAMES, np.zeros(8), honest(8000, 0), np.zeros((8, 8000))))
 
 
 def scored(detector, windows, heard=None):
@@ -78,7 +78,7 @@ def test_an_attack_that_reaches_a_few_hosts_at_a_time_makes_no_suspects():
         windows[..., 0] += 30 * label * (np.random.default_rng(seed).random(label.shape) < 0.2)
         return Episode(NAMES, np.zeros(8), windows, label)
 
-    opinions = scored(Vetting(Mean(None), [sparse(5)]), sparse(6).windows)[1]
+    opinions = scored(Vetting(Mean(None), sparse(5)), sparse(6).windows)[1]
     assert max(shares(opinions).values()) < 0.05
 
 

@@ -78,8 +78,9 @@ def twin(audit: Audit) -> list[Finding]:
         during = (flows["start"] >= span.start) & (flows["start"] + flows["duration"] < span.end)
         flows["attack"][during & (rng.random(len(flows)) < 0.5)] = number
     observed = audit.observe(replace(plain, flows=flows, attacks=[Attack("twin", "twin")] * len(spans)))
-    stretch = audit.observe(replace(plain, duration=min(spans[0].end, plain.duration))).windows
-    same = np.array_equal(stretch, observed.windows[:, : stretch.shape[1]])
+    stretch = audit.observe(replace(plain, duration=min(spans[0].end, plain.duration)))
+    same = np.array_equal(stretch.windows, observed.windows[:, : stretch.windows.shape[1]])
+    same &= np.array_equal(stretch.classed, observed.classed[: len(stretch.classed)])
     findings = [(same, f"labels {'do not change' if same else 'CHANGE'} the features")]
     blocks = np.searchsorted(
         [span.start for span in spans], np.arange(observed.windows.shape[1]) * audit.site.window + audit.site.window

@@ -8,7 +8,7 @@ import numpy as np
 
 from detector.interface import Detector, Episode, Peers, Traffic, score_episode
 from testbed.engine.models import Model, needs_of
-from testbed.engine.observation import observe
+from testbed.engine.observation import gather, observe
 from testbed.engine.window_meter import WindowMeter
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import ResolvedStream, Site
@@ -25,6 +25,7 @@ Finding = tuple[bool, str]  # whether it passed, and what was seen
 class Observed:
     workload: Workload
     windows: np.ndarray
+    classed: np.ndarray
     truth: Truth
 
 
@@ -66,9 +67,7 @@ class Audit:
 
     def observe(self, workload: Workload) -> Observed:
         seen = observe(self.site, workload, RandomStreams(Purpose.RUN, self.site.scenario.seed))
-        return Observed(
-            workload, np.stack([window.windows for window in seen], axis=1), find_truth(self.site, workload)
-        )
+        return Observed(workload, *gather(seen), find_truth(self.site, workload))
 
     def score(self, model: Model, observed: Observed) -> np.ndarray:
         placed, scores = self.site.placed(model.name), np.full(observed.windows.shape[:2], np.nan, np.float32)
@@ -78,14 +77,15 @@ class Audit:
     def episode(self, observed: Observed, agents: np.ndarray) -> Episode:
         names = np.array(self.site.names)[agents].tolist()
         windows, label = observed.windows[agents], observed.truth.label[agents]
+        rows = np.arange(len(self.site.agents))[agents]
 
         def traffic() -> Iterator[list[Traffic]]:
-            site, rows = self.site, np.arange(len(self.site.agents))[agents].tolist()
+            site = self.site
             meter = WindowMeter(site.agent_of, needs_of(self.models))
             for seen in observe(site, observed.workload, RandomStreams(Purpose.RUN, site.scenario.seed), meter=meter):
-                yield [seen.traffic[row] for row in rows]
+                yield [seen.traffic[row] for row in rows.tolist()]
 
-        return Episode(names, self.site.peer_group[agents], windows, label, traffic)
+        return Episode(names, self.site.peer_group[agents], windows, label, traffic, observed.classed, rows)
 
     def calibrated(self) -> list[Model]:
         return [model for model in self.models if model.calibration.method != "fixed"]
@@ -96,6 +96,7 @@ class MessageLog(Detector):
 
     def __init__(self, detector: Detector) -> None:
         self.detector, self.stepwise, self.needs = detector, detector.stepwise, detector.needs
+        self.classes = detector.classes
         self._blocks: list[np.ndarray] = []
 
     def messages(self) -> np.ndarray:

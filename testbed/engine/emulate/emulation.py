@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from detector.classed_flows import AGENT, WINDOW
 from detector.gossip.wire import piece_count
 from detector.interface import MOST_BYTES
 from detector.window import FEATURES
@@ -158,7 +159,9 @@ def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool)
     features, times = grid(rows["features"].reshape(-1, len(FEATURES))), (grid(rows["decided"]), grid(rows["alone"]))
     outcome = Outcome("emulate", features, heard, *times, scores, datagrams, {}, captured=logs.packets.read())
     outcome.waited, explanations = grid(rows["waited"]), logs.explanations.read()
-    outcome.explanations = explanations[explanations["window"] < count]
+    outcome.explanations, classed = explanations[explanations["window"] < count], logs.classed.read()["row"]
+    classed = classed[classed[:, WINDOW] < count]
+    outcome.classed = classed[np.lexsort((classed[:, AGENT], classed[:, WINDOW]))]
     for number, model in enumerate(models):
         if model.shares_bytes:
             cost = outcome.transfers[model.name] = GossipCost.empty(shape)

@@ -12,6 +12,7 @@ from testbed.engine.models import Model
 from testbed.engine.outcome import EXPLANATION, from_masks
 from testbed.engine.simulate.transfers import SimulatedTransfers, Surroundings
 from testbed.engine.step import Delivered, HostDetector, step
+from testbed.engine.window_meter import Reading
 from testbed.plan.analyst import Analyst, judged
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.site import Site
@@ -22,7 +23,10 @@ _BLOCK = 1000  # windows between two reports of progress
 
 
 class Decisions:
-    """`features` and `heard` are by agent and window. They may be filled in as the run goes on."""
+    """`features` and `heard` are by agent and window. They may be filled in as the run goes on.
+
+    Each call takes a table of classed flows that covers its windows.
+    """
 
     def __init__(
         self,
@@ -40,15 +44,18 @@ class Decisions:
         self.scores, self.raised = np.full(heard.shape, np.nan, np.float32), np.zeros(heard.shape, bool)
         self.explanations: list[tuple[int, int, str]] = []  # agent, window, text
         self.transfers = SimulatedTransfers(site, model.name) if model.shares_bytes else None
+        self.reads_classes = self._detector.classes is not None
         self.follows = bool(model.needs or model.shares_bytes)  # it takes each window through `follow`
 
-    def follow(self, window: int, traffic: Sequence[Traffic], surroundings: Surroundings) -> None:
+    def follow(self, window: int, classed: np.ndarray, traffic: Sequence[Traffic], surroundings: Surroundings) -> None:
         """Decide the next window, while its traffic and the state of the links are at hand."""
         if self.transfers:
             self.transfers.meet(surroundings)
-        self.advance(window, window + 1, lambda *_: None, traffic)
+        self.advance(window, window + 1, classed, lambda *_: None, traffic)
 
-    def advance(self, first: int, last: int, progress: Progress, traffic: Sequence[Traffic] = ()) -> None:
+    def advance(
+        self, first: int, last: int, classed: np.ndarray, progress: Progress, traffic: Sequence[Traffic] = ()
+    ) -> None:
         """Decide those windows, which follow the ones decided so far."""
         site, name = self._site, self._model.name
         for members in site.peer_groups:
@@ -56,11 +63,10 @@ class Decisions:
             if not len(agents):
                 continue
             if not first:
-                self._hosts[members] = HostDetector(site, self._model, self._detector, agents)
+                self._hosts[members] = HostDetector(site, self._model, self._detector, agents, self._poisoning)
             for start, end in itertools.pairwise(self._cuts(agents, first, last)):
-                self._decide(
-                    members, agents, start, end, [traffic[agent] for agent in agents.tolist()] if traffic else ()
-                )
+                own = [traffic[agent] for agent in agents.tolist()] if traffic else []
+                self._decide(members, agents, start, end, classed, own)
                 progress(f"Scoring with {name}", (members.start + len(members) * end / last) / len(site.agents))
 
     def opinions(self) -> dict[str, Any]:
@@ -77,18 +83,19 @@ class Decisions:
         every, restarts = ROUND if self._analyst else _BLOCK, self._restarts(agents, first, last).any(axis=0)
         return sorted({first, last, *range(first + -first % every, last, every), *(first + np.flatnonzero(restarts))})
 
-    def _decide(self, members: range, agents: np.ndarray, first: int, last: int, traffic: Sequence[Traffic]) -> None:
+    def _decide(
+        self, members: range, agents: np.ndarray, first: int, last: int, classed: np.ndarray, traffic: list[Traffic]
+    ) -> None:
         hosts, batch = self._hosts[members], self._detector.batch(len(agents))
         if (fresh := self._restarts(agents, first, first + 1)[:, 0]).any():
             hosts.restart(fresh)
         for start in range(first, last, batch):
             index = np.s_[agents, start : min(start + batch, last)]
             gossip = partial(self._gossip, members, index)
-            [[decision]] = map(
-                dict.values, step(self._site, [hosts], index, self._features[index], traffic, gossip, self._poisoning)
-            )
+            reading = Reading(self._features[index], classed, traffic)
+            [[decision]] = map(dict.values, step(self._site, [hosts], index, reading, gossip))
             self.scores[index], self.raised[index] = decision.scores, decision.raised
-            self.explanations += [(agents[row], index[1].stop - 1, text) for row, text in decision.explanations.items()]
+            self.explanations += [(agents[row], start + n, text) for (row, n), text in decision.reasons.items()]
         if self._analyst and (due := judged(self._site, last)):
             hosts.advise(self._analyst.verdicts(agents, due, self.scores[agents, due] > self._model.threshold))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from detector.classed_flows import AGENT
 from detector.gossip.exchange import START_S
 from detector.window import FEATURES
 from testbed.engine.gossip_setup import head_start, message_width
@@ -37,6 +38,7 @@ class Simulation:
         self._head_start = head_start(site, models)
         self._features = np.full((*shape, len(FEATURES)), np.nan, np.float32)
         self._heard, self._decided = np.zeros(shape, f"V{MASK_BYTES}"), np.full(shape, np.nan)
+        self._classed: list[np.ndarray] = []  # by window
         self.decisions = {m.name: Decisions(site, m, self._features, self._heard, truth, poisoning) for m in models}
 
     def advance(self, windows: int, progress: Progress) -> None:
@@ -45,17 +47,19 @@ class Simulation:
         congestion = {}
         for window, seen in zip(range(first, last), self._seen, strict=False):
             self._features[:, window] = np.where(self._running[:, window, None], seen.windows, np.nan)
+            self._classed.append(seen.classed[self._running[seen.classed[:, AGENT], window]])
             congestion[window] = seen.transit.congestion().astype(np.float32)
             self._gossip.links.meet(congestion[window])
             self._gossip.exchange(window, self._running, self._heard, self._decided)
             surroundings = Surroundings(congestion[window], self._decided[:, window], self._head_start)
             for decisions in self.decisions.values():
                 if decisions.follows:
-                    decisions.follow(window, seen.traffic, surroundings)
+                    decisions.follow(window, self._classed[-1], seen.traffic, surroundings)
             progress("Simulating the run", (window + 1) / self._site.windows)
+        classed = np.concatenate(self._classed[first:])
         for decisions in self.decisions.values():
             if not decisions.follows:
-                decisions.advance(first, last, progress)
+                decisions.advance(first, last, classed, progress)
         raised = np.any([decisions.raised[:, first:last] for decisions in self.decisions.values()], axis=0)
         for window in (first + np.flatnonzero(raised.any(axis=0))).tolist():
             alerting = np.flatnonzero(raised[:, window - first])
@@ -86,5 +90,5 @@ class Simulation:
         log = np.concatenate(self._gossip.log)
         outcome = Outcome("simulate", self._features, self._heard, self._decided, alone, scores, log, packets, opinions)
         outcome.transfers = {name: own.transfers.cost for name, own in self.decisions.items() if own.transfers}
-        outcome.explanations = explanations_of(self.decisions.values())
+        outcome.explanations, outcome.classed = explanations_of(self.decisions.values()), np.concatenate(self._classed)
         return outcome

@@ -16,6 +16,7 @@ detectors:
     - {use: ppo_memoryless, graph: mean, hidden: 4, message: 2, updates: 20}
     - {use: cusum_pooled, vet: true}
     - {use: federated, hidden: [2], server: client1, rounds: 1}
+    - novelty_pooled
     - autoencoder
     - any_flow
     - always
@@ -25,6 +26,7 @@ detectors:
     ppo_memoryless: ppo_memoryless
     cusum_pooled: cusum_pooled
     federated: federated
+    novelty_pooled: novelty_pooled
     autoencoder: autoencoder
     any_flow: any_flow
     always: always

@@ -5,13 +5,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import yaml
 
 from detector.interface import ROUND
 from notation import InputError
+from testbed.commands.score import rescore
 from testbed.plan.analyst import Analyst, judged
 from testbed.plan.seeds import Purpose
 from testbed.plan.truth import find_truth
 from testbed.plan.workload import plan_run
+from testbed.system.progress import View
 from testbed.training.data_set import DataSet
 from testbed.training.prepare import prepare_poisoning
 
@@ -149,12 +152,20 @@ def test_the_engines_agree_with_a_liar_a_newcomer_a_learned_graph_and_an_oracle(
         "detectors__feedback": "oracle",
         "gossip__graph": "learned",
     }
-    live, simulated = (testbed.run(small, engine, **changes) for engine in ("emulate", "simulate"))
-    frozen = testbed.run(**changes | {"detectors__feedback": "none"})
-    live_scores, scores, untaught = (run.table("scores")["score"].to_numpy() for run in (live, simulated, frozen))
-    assert np.array_equal(np.isnan(live_scores), np.isnan(scores))
-    taught = np.abs(scores - untaught) > 1e-3
-    assert np.median(np.abs(live_scores - scores)[taught]) < np.median(np.abs(live_scores - untaught)[taught]) / 2
+    live = testbed.run(small, "emulate", **changes)
+
+    def offline(feedback):
+        """On the packets that the hosts really saw: jitter moves some into other windows than simulation does."""
+        run, out = shutil.copytree(live.folder, testbed.folder()), testbed.folder()
+        settings = yaml.safe_load((run / "scenario.yaml").read_text())
+        settings["detectors"]["feedback"] = feedback
+        (run / "scenario.yaml").write_text(yaml.safe_dump(settings))
+        rescore(run, [yaml.safe_load(LEARNER)], out, View())
+        return pl.read_parquet(out / "scores.parquet")["score"].to_numpy()
+
+    scores = offline("oracle")
+    np.testing.assert_allclose(live.table("scores")["score"].to_numpy(), scores, atol=0.01)
+    assert np.nanmax(np.abs(scores - offline("none"))) > 0.1
     result = live.metrics["detectors"]["ppo_dgi"]
     assert "web5" in result["suspects"] and set(result["neighbours"]) == set(live.table("scores")["host"])
     assert "Not deployable" in live.metrics["notes"][0]

@@ -28,6 +28,9 @@ def test_a_stored_run_opens_is_scored_again_and_exports(testbed, tmp_path, numbe
     assert pl.read_parquet(tmp_path / "new/scores.parquet")["score"].equals(results.table("windows")["syns"])
     assert json.loads((tmp_path / "new/metrics.json").read_text())["detectors"]["Syns"]["caught"] == 1
 
+    testbed("score", run, "--detector", "novelty_pooled", "--out", tmp_path / "classes")  # which that run did not count
+    assert "half-open" in pl.read_parquet(tmp_path / "classes/alerts.parquet")["reason"][0]
+
     testbed("export", run, "--out", tmp_path / "exported")
     flows = pl.read_csv(tmp_path / "exported/flows.csv")
     assert (flows["packets_out"] + flows["packets_back"]).sum() == results.metrics["packets"]["sent"] == 3783

@@ -47,11 +47,19 @@ def models(site):
     return {model.name: model for model in prepare(site, lambda *_: None)[0]}
 
 
+def handshakes(counts):
+    """Classed flows to port 80, from (hosts, windows, 2) counts of those that are half-open and those abandoned."""
+    window, agent, outcome = np.indices(counts.swapaxes(0, 1).shape).reshape(3, -1)
+    columns = window, agent, np.full_like(agent, 6 << 16 | 80), (6 + outcome) << 18, counts[agent, window, outcome]
+    return np.column_stack(columns).astype(np.int32)
+
+
 def invented(hosts=3, windows=12):
     """Counts that no library's random generator shapes."""
     counts = np.arange(hosts * windows * len(FEATURES)).reshape(hosts, windows, -1) ** 2 % 13
     names = [f"web{n + 1}" for n in range(hosts)]
-    return Episode(names, np.zeros(hosts, int), counts.astype(np.float32), np.zeros((hosts, windows), np.int8))
+    label, classed = np.zeros((hosts, windows), np.int8), handshakes(counts[..., :2])
+    return Episode(names, np.zeros(hosts, int), counts.astype(np.float32), label, classed=classed)
 
 
 @pytest.fixture
@@ -118,13 +126,14 @@ def attacked(seed):
     random = np.random.default_rng(seed)
     label = np.tile(np.arange(64) % 32 > 23, (3, 1)).astype(np.int8)
     windows = random.poisson(5 + 2 * label[..., None] * (np.arange(len(FEATURES)) % 3 == 0)).astype(np.float32)
-    return Episode(["a", "b", "c"], np.zeros(3, int), windows, label)
+    return Episode(["a", "b", "c"], np.zeros(3, int), windows, label, classed=handshakes(windows[..., :2]))
 
 
 @pytest.mark.parametrize(
     "entry",
     [
         {"use": "cusum_pooled"},
+        {"use": "novelty_pooled"},
         {"use": "autoencoder"},
         {"use": "any_flow"},
         {"use": "ppo_dgi", "updates": 2, "policy": "host"},

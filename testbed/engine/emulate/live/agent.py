@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from detector.classed_flows import AGENT
 from detector.gossip import wire
 from detector.gossip.exchange import START_S, Exchange
 from detector.gossip.routes import SHARE, WANT, Send, places
@@ -21,12 +22,20 @@ from detector.interface import Detector
 from notation import RunError
 from testbed.engine.emulate.live.job import Clock, Job
 from testbed.engine.emulate.live.sensor import open_capture
-from testbed.engine.gossip_setup import head_start, make_alerts, make_exchange, make_transfer, message_width
+from testbed.engine.gossip_setup import (
+    head_start,
+    make_alerts,
+    make_exchange,
+    make_transfer,
+    message_columns,
+    message_width,
+)
 from testbed.engine.models import needs_of
 from testbed.engine.outcome import to_mask
 from testbed.engine.step import Decision, Delivered, HostDetector, step
-from testbed.engine.window_meter import WindowMeter
+from testbed.engine.window_meter import Reading, WindowMeter
 from testbed.plan.analyst import judged
+from testbed.plan.poisoning import Poisoning
 from topology.plan import LIVE_PORT, dotted
 from topology.probe import receive_stamped, stamped_socket
 from topology.relay import request_real_time
@@ -59,17 +68,16 @@ class Agent:
         self._messages: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((len(self._members), width), np.float32))
         self._sent: list[tuple] = []
         self._received: list[tuple] = []
-        ends = np.cumsum([model.width for model in job.models]).tolist()
-        self._columns = [slice(end - model.width, end) for model, end in zip(job.models, ends, strict=True)]
+        self._columns = message_columns(job.models)
         # A user's code may spin, and must not take the machine with it.
         self._arithmetic = _ARITHMETIC if all(choice.entry for choice in site.scenario.detectors.run) else 0
         self._waiting = min(self._arithmetic, _WAITING)
         self._verdicts = verdicts[:, agent]
-        self._poisoning = pickle.loads(job.poisoning.read().data) if site.liars[agent] else None
+        poisoning = pickle.loads(job.poisoning.read().data) if site.liars[agent] else None
         self._clock, self._began = Clock(0, 1.0), math.inf  # what comes before its first window is left out
         self._drain(0.0)
         rehearse(job, detectors, agent)  # pays for the first touch of each page before the clock starts
-        self._detectors = _start_detectors(job, detectors, agent)
+        self._detectors = _start_detectors(job, detectors, agent, poisoning)
 
     def run(self, clock: Clock, first_window: int) -> None:
         self._clock, self._next_drain, self._opened = clock, 0.0, 0.0
@@ -97,16 +105,16 @@ class Agent:
         self._prioritise(self._arithmetic)
         began = time.thread_time()
         self._drain(end)
-        features, traffic = self._meter.read(window * site.window, end)
+        features, classed, traffic = self._meter.read(window, window * site.window, end)
+        classed[:, AGENT] = self._me
         self._window_end += site.window
         row = np.zeros(1, self._job.logs.decisions.dtype)[0]
         row["agent"], row["window"], row["features"], row["scores"] = self._me, window, features[0], np.nan
         row["transfers"] = np.nan, np.nan, 0
         index, alerted = (np.array([self._me]), slice(window, window + 1)), False
         gossip = functools.partial(self._gossip, row, stagger)
-        for decisions in step(
-            site, detectors, index, features[None], traffic, gossip, self._poisoning, self._clock.now
-        ):
+        reading = Reading(features[None], classed, traffic)
+        for decisions in step(site, detectors, index, reading, gossip, self._clock.now):
             now = self._clock.now()
             for place, decision in decisions.items():
                 self._record(row, numbers[place], decision)
@@ -119,6 +127,7 @@ class Agent:
         row["features_s"], row["graph_s"] = self._cpu_before_gossip - began, sum(d.detector.graph_s for d in detectors)
         row["policy_s"] -= row["graph_s"]
         self._prioritise(self._waiting)
+        self._job.logs.classed.append(classed.view(self._job.logs.classed.dtype))
         self._job.logs.decisions.append(row)
 
     def _record(self, row: np.void, number: int, decision: Decision) -> None:
@@ -127,7 +136,7 @@ class Agent:
             row["transfers"]["decided"][number] = decision.time
         elif not self._job.models[number].width:  # it shares nothing, and is not charged for the wait for gossip
             row["alone"] = max(row["alone"], decision.time - row["waited"])
-        for text in decision.explanations.values():
+        for text in decision.reasons.values():
             self._job.logs.explanations.append([(number, self._me, row["window"], text)])
 
     def _gossip(self, row: np.void, stagger: float, own: list[np.ndarray]) -> Iterator[Delivered]:
@@ -166,7 +175,7 @@ class Agent:
         row["alone"], row["waited"], row["heard"] = self._opened, waited, to_mask(held)
         heard = np.array([[[held >> place & 1 for place in range(len(self._members))]]], bool)
         return {
-            place: (messages[detector.places, None, self._columns[number]], heard)
+            place: (messages[np.ix_(detector.places, self._columns[number])][:, None], heard)
             for place, (number, detector) in enumerate(self._detectors.items())
             if number not in self._transfers
         }
@@ -270,10 +279,12 @@ class Agent:
         self._next_drain = clock.now() + _DRAIN_S / clock.slowdown
 
 
-def _start_detectors(job: Job, detectors: Sequence[Detector], agent: int) -> dict[int, HostDetector]:
+def _start_detectors(
+    job: Job, detectors: Sequence[Detector], agent: int, poisoning: Poisoning | None = None
+) -> dict[int, HostDetector]:
     """Those that run on this host, by their place among the models."""
     return {
-        number: HostDetector(job.site, model, detector, np.array([agent]))
+        number: HostDetector(job.site, model, detector, np.array([agent]), poisoning)
         for number, (model, detector) in enumerate(zip(job.models, detectors, strict=True))
         if job.site.placed(model.name)[agent]
     }
@@ -293,9 +304,11 @@ def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
         heard = np.ones((1, 1, len(site.peer_groups[site.peer_group[agent]])), bool)
         return [{place: (messages[place].repeat(len(d.places), axis=0), heard) for place, d in enumerate(own)}]
 
-    features, traffic = meter.read(0.0, 1.0)
+    features, classed, traffic = meter.read(0, 0.0, 1.0)
     with contextlib.suppress(RunError):  # a user's detector need not cope with a window that its site never sees
-        list(step(site, own, (np.array([agent]), slice(0, 1)), features[None], traffic, echo))
+        list(step(site, own, (np.array([agent]), slice(0, 1)), Reading(features[None], classed, traffic), echo))
+        for detector in own:
+            detector.rehearse_reason()
 
 
 def _memory_mib() -> float:

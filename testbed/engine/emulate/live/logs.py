@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from detector.classed_flows import COLUMNS
 from detector.window import FEATURES
 from testbed.engine.outcome import DELIVERY, EXPLANATION, MASK_BYTES
 from traffic.flows import PACKET
@@ -69,6 +70,7 @@ class Logs:
         )
         self.packets, self.slices = Log(PACKET), Log(SLICE)
         self.sent, self.left, self.received = Log(SENT), Log(LEFT), Log(RECEIVED)
+        self.classed = Log([("row", "i4", len(COLUMNS))])
         self.explanations, self._notes = Log(EXPLANATION), Log()
         self.results, self.connections = Log(RESULT), Log(SLICE)  # of the requests to servers
         self.outputs = {program: Log() for program in dict.fromkeys(programs)}
