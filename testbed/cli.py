@@ -136,6 +136,28 @@ def score(
 
 
 @app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The folders of finished runs or sweeps.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write into this empty folder, and leave the runs as they are.")
+    ] = None,
+) -> None:
+    """Make reports again, and put several runs side by side.
+
+    \b
+    testbed report runs/dos-20270102-120000
+    testbed report before after --out compared
+    """
+    from testbed.system.progress import console, watching
+
+    with watching() as view:
+        from testbed.commands.report import make_reports
+
+        page = make_reports(runs, out, view)
+    console.print(f"Report: {page}", soft_wrap=True)
+
+
+@app.command()
 def export(
     run: RunFolder,
     out: Out = None,

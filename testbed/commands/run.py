@@ -7,7 +7,7 @@ from testbed.config.scenario import Engine
 from testbed.engine.outcome import Outcome
 from testbed.engine.simulate.simulation import Simulation
 from testbed.metrics.detector_entry import measure_all
-from testbed.metrics.faults import measure_faults
+from testbed.metrics.faults import measure_faults, with_effects
 from testbed.metrics.gossip import deliveries, gossip_by_detector, measure_gossip
 from testbed.metrics.service import Service, measure_service
 from testbed.plan.programs import program_notes, refuse_programs
@@ -16,7 +16,6 @@ from testbed.plan.truth import Truth, find_truth
 from testbed.plan.workload import Workload, plan_run
 from testbed.results import run_folder
 from testbed.results.copies import Copies
-from testbed.results.report import add_report
 from testbed.results.service import save_outputs, save_service
 from testbed.system.output_folder import publishing, write_json
 from testbed.system.progress import View
@@ -50,6 +49,8 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     truth = truth.until(outcome.decided.shape[1])
     delivered, costs = deliveries(site, outcome), gossip_by_detector(site, models, outcome)
     times = outcome.decided, outcome.alone
+    detectors = measure_all(site, models, outcome.scores, outcome.opinions, *times, truth, outcome.transfers, costs)
+    faults = measure_faults(site, outcome, delivered)
     metrics: dict[str, Any] = {
         "scenario": site.scenario.name,
         "engine": engine,
@@ -57,11 +58,9 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         "invalid_reasons": outcome.invalid_reasons,
         "notes": notes + _notes(site, workload, outcome, truth),
         "packets": outcome.packets,
-        "detectors": measure_all(
-            site, models, outcome.scores, outcome.opinions, *times, truth, outcome.transfers, costs
-        ),
+        "detectors": detectors,
         "gossip": measure_gossip(site, outcome, delivered),
-        "faults": measure_faults(site, outcome, delivered),
+        "faults": with_effects(faults, site.scenario, site.duration, truth, outcome.scores, detectors),
         "federation": federations.reports,
         "health": outcome.health,
         "skipped": site.source.skipped,
@@ -80,7 +79,6 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
         copies.save(partial)
         run_folder.save(partial, site, workload, models, outcome, truth)
         write_json(partial / "metrics.json", metrics)
-    add_report(folder)
     view.progress("Scoring and saving", 1)
     return metrics
 

@@ -16,6 +16,7 @@ from testbed.config.document import Document
 from testbed.config.scenario import Engine, cells, validate
 from testbed.plan.site import open_site
 from testbed.results.copies import Copies
+from testbed.results.terminal import describe
 from testbed.system import cache
 from testbed.system.output_folder import claim, hand_over, publishing, remove_if_empty, write_json
 from testbed.system.progress import View
@@ -82,7 +83,8 @@ def _run_sweep(
         elif json.loads((folder / _IDENTITY).read_bytes()) != identity:
             raise InputError(f"{folder}: holds another sweep, or this one before a change; choose another --out")
         folders = [folder / "cells" / f"{number + 1:04}" for number in range(len(swept))]
-        left = [Cell(cell, engine, at) for (_, cell), at in zip(swept, folders, strict=True) if not _is_done(at)]
+        every = [Cell(c, engine, at, name_cell(at, values)) for (values, c), at in zip(swept, folders, strict=True)]
+        left = [cell for cell in every if not _is_done(cell.folder)]
         resume = shlex.join(["--out", str(folder)])
         view.say(f"{len(left)} of {len(swept)} cells to run. If stopped, repeat the command with {resume}")
         for todo in left:
@@ -105,11 +107,15 @@ def _run_sweep(
         with publishing(folder) as partial:
             save_summary(partial, metrics)
             copies.save(partial)
-            add_report(partial)
-        for at in folders:
-            if _is_done(at) and not (at / "report.html").exists() and not failures.get(at):  # killed between the two
-                add_report(at)
+        add_report(folder)
+        for done in (cell for cell in every if _is_done(cell.folder) and not failures.get(cell.folder)):
+            if not (done.folder / "report.html").exists():  # it was killed between the two
+                add_report(done.folder, cell=done.title)
         return folder, metrics
+
+
+def name_cell(folder: Path, values: dict[str, Any]) -> str:
+    return f"Cell {folder.name} of a sweep: {describe(values)}"
 
 
 def _is_done(folder: Path) -> bool:

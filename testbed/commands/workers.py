@@ -4,7 +4,7 @@ A crash fails only the cell that it befalls.
 """
 
 import os
-import shutil
+import shlex
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from notation import InputError, RunError
 from testbed.config.document import Document
 from testbed.config.scenario import Engine
 from testbed.plan.site import Site, open_site
-from testbed.system.output_folder import saving
+from testbed.system.output_folder import discard_partial, saving
 from testbed.system.progress import View
 from testbed.system.worker import Worker, isolated
 
@@ -31,6 +31,7 @@ class Cell:
     written: Document
     engine: Engine
     folder: Path
+    title: str = ""  # which cell of a sweep it is, for its report
     command: list[str] = field(default_factory=lambda: sys.argv[1:])  # for the manifest
 
     def run(self, view: View) -> str | None:
@@ -38,28 +39,33 @@ class Cell:
         sys.argv[1:] = self.command
         try:
             with self.written.locating():
-                run_here(open_site(self.written), self.engine, self.folder, view)
+                run_here(open_site(self.written), self.engine, self.folder, view, self.title)
         except (InputError, RunError, OSError) as error:
             return str(error)
         return None
 
 
-def run_here(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
+def run_here(site: Site, engine: Engine, folder: Path, view: View, title: str = "") -> dict[str, Any]:
     detectors = [choice.use for choice in site.scenario.detectors.run]
     try:
         with saving(folder):
-            return isolated(detectors, partial(_run_site, site, engine, folder), view)
-    except BaseException:  # the report comes last, and is written in place
-        (folder / ".report.html").unlink(missing_ok=True)
-        for part in ("figures", "tables"):
-            shutil.rmtree(folder / part, ignore_errors=True)
+            return isolated(detectors, partial(_run_site, site, engine, folder, title), view)
+    except BaseException:
+        discard_partial(folder)  # a process that was killed could not
+        if (folder / "metrics.json").exists():
+            view.say(f"The results are saved. For their report: {shlex.join(['testbed', 'report', str(folder)])}")
         raise
 
 
-def _run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
+def _run_site(site: Site, engine: Engine, folder: Path, title: str, view: View) -> dict[str, Any]:
     from testbed.commands.run import run_site  # slow to import, so only once the input is known to be good
+    from testbed.results.report import add_report
 
-    return run_site(site, engine, folder, view)
+    metrics = run_site(site, engine, folder, view)
+    view.progress("Writing the report", 0)
+    add_report(folder, cell=title)
+    view.progress("Writing the report", 1)
+    return metrics
 
 
 Ending = tuple[Cell, str | None]  # and why it failed, if it did

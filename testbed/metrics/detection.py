@@ -35,6 +35,12 @@ def count_incidents(alerting: np.ndarray, window: float) -> int:
     return count
 
 
+def false_incidents(false: np.ndarray, truth: Truth) -> int:
+    """`false` marks the attack-free windows in which anyone alerts."""
+    # An alert that is on where idle time was cut out would have been on all through it.
+    return count_incidents(np.flatnonzero(false), truth.window) + int(truth.cut_seconds(false) / INCIDENT_S)
+
+
 def rate_interval(count: float, hours: float) -> list[float] | None:
     """The exact 95% Poisson interval."""
     if not hours:
@@ -143,12 +149,10 @@ class Scorer:
         ]
         quiet = watched(scores, truth)
         false = (scores > detector.threshold).any(axis=0) & quiet
-        # An alert that is on where idle time was cut out would have been on all through it.
-        incidents = count_incidents(np.flatnonzero(false), truth.window) + int(truth.cut_seconds(false) / INCIDENT_S)
         hours = truth.seconds(quiet) / 3600
         return (
             attack_figures(per_attack)
-            | false_alert_figures(incidents, hours, self.budget)
+            | false_alert_figures(false_incidents(false, truth), hours, self.budget)
             | {"threshold": detector.threshold, "per_attack": per_attack}
         )
 

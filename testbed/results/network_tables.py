@@ -1,5 +1,6 @@
 """The tables of a run's folder that describe its network."""
 
+import numpy as np
 import polars as pl
 
 from testbed.plan.site import Site
@@ -16,10 +17,11 @@ def node_table(site: Site) -> pl.DataFrame:
             "name": plan.names,
             "role": roles + ["nat" if name in plan.nats else "router" for name in plan.sensors],
             "address": plan.address,
-            "subnet": [*subnets, *plan.sensors],
+            "subnet": subnets + [None] * len(plan.sensors),
             "nat": [[*plan.nats, None][nat] for nat in plan.nat],
             "router": [plan.backbone.routers[router] for router in plan.router],
             "agent": site.agent_of,
+            "peer_group": np.append(site.peer_group, -1)[site.agent_of],
         },
         schema_overrides={"nat": pl.String},
     )

@@ -24,7 +24,7 @@ def summarise(scenario: Scenario, engine: str, runs: Sequence[tuple[Row, Path, s
     groups: dict[str, list[Row]] = defaultdict(list)
     for values, folder, failure in runs:
         cell = {"folder": f"cells/{folder.name}", "values": values, "status": "failed", "reasons": [failure]}
-        repeats = groups[json.dumps({key: value for key, value in values.items() if key not in SEEDS})]
+        repeats = groups[_setting(values)]
         if not failure:
             metrics = json.loads((folder / "metrics.json").read_bytes())
             cell |= {"status": "valid" if metrics["valid"] else "invalid", "reasons": metrics["invalid_reasons"]}
@@ -75,16 +75,33 @@ def _scalability(metrics: Row, slowdown: float) -> Row:
     }
 
 
+def scalability_settings(metrics: Row) -> list[Row]:
+    """The swept values of each row of `scalability`. Those rows come in the order of the valid cells."""
+    valid = [_setting(cell["values"]) for cell in metrics["cells"] if cell["status"] == "valid"]
+    return [json.loads(setting) for setting in dict.fromkeys(valid)]
+
+
+def _setting(values: Row) -> str:
+    return json.dumps({key: value for key, value in values.items() if key not in SEEDS})
+
+
+def as_columns(values: Row) -> Row:
+    return {key: str(value) for key, value in values.items()}
+
+
 def save_summary(folder: Path, metrics: Row) -> None:
+    save_tables(folder, metrics)
+    write_json(folder / "metrics.json", metrics)
+
+
+def save_tables(folder: Path, metrics: Row) -> None:
     rows = [
-        {key: str(value) for key, value in group["values"].items()}
-        | {"detector": name, "runs": group["runs"]}
-        | flatten(entry)
+        as_columns(group["values"]) | {"detector": name, "runs": group["runs"]} | flatten(entry)
         for group in metrics["groups"]
         for name, entry in group["detectors"].items()
     ]
     if rows:
         where = f"in {metrics['scenario']} ({metrics['engine']}d)"
         write_table(folder, "summary", f"Detection {where}", rows)
-        write_table(folder, "scalability", f"Gossip {where}", metrics["scalability"])
-    write_json(folder / "metrics.json", metrics)
+        scale = zip(scalability_settings(metrics), metrics["scalability"], strict=True)
+        write_table(folder, "scalability", f"Gossip {where}", [as_columns(values) | row for values, row in scale])

@@ -33,13 +33,20 @@ def count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def main_cells(result: Row) -> list[str]:
+    """Attacks caught, time to detect and false alerts."""
+    return [
+        f"{result['caught']} of {result['attacks']}" if result["attacks"] else "-",
+        number(result["time_to_detect_s"], ".1f", " s"),
+        number(result["false_alerts_per_hour"], ".1f", "/h"),
+    ]
+
+
 def detector_table(detectors: Row) -> Cells:
     rows = [
         [
             name,
-            f"{d['caught']} of {d['attacks']}" if d["attacks"] else "-",
-            number(d["time_to_detect_s"], ".1f", " s"),
-            number(d["false_alerts_per_hour"], ".1f", "/h"),
+            *main_cells(d),
             *(number(d[key]) for key in ("precision", "recall", "f1")),
             number(d["roc_auc"], ".3f"),
         ]
@@ -126,6 +133,38 @@ def _newcomers(name: str, figures: Row) -> str:
     )
 
 
+def name_fault(fault: Row) -> str:
+    """Such as "poison on web7, web8 (mode loud)"."""
+    if "where" not in fault:  # before format 4
+        return fault["kind"]
+    return f"{fault['kind']} on {fault['where']}" + (f" ({fault['how']})" if fault["how"] else "")
+
+
+def fault_evidence(fault: Row) -> str:
+    if fault["recovered_after_s"] is not None:
+        recovered = f"whole again {fault['recovered_after_s']:g} s after its end"
+    else:
+        recovered = "no recovery seen" if fault["until_s"] else "it lasts to the end"
+    return (
+        f"{fault['undecided_windows']} host-windows undecided, {fault['datagrams_lost']} datagrams lost, "
+        f"coverage {number(fault['coverage'], '.1%')}; {recovered}"
+    )
+
+
+def fault_effects(fault: Row) -> dict[str, str]:
+    """By detector: how it did while the fault lasted."""
+    effects = {}
+    for name, own in fault["detectors"].items():
+        effects[name] = f"caught {own['caught']} of {own['attacks']}" if own["attacks"] else "met no attack"
+        if own["false_alerts"] is not None:
+            effects[name] += f" and raised {count(own['false_alerts'], 'false alert')}"
+    return effects
+
+
+def fault_summary(fault: Row) -> str:
+    return "; ".join(f"{name} {effect}" for name, effect in fault_effects(fault).items())
+
+
 def health_lines(metrics: Row) -> list[str]:
     packets, gossip = metrics["packets"], metrics["gossip"]
     expected = f" of {packets['expected']:,} expected" if packets["expected"] is not None else ""
@@ -151,14 +190,9 @@ def health_lines(metrics: Row) -> list[str]:
     if len(metrics["faults"]) > _MOST_FAULTS:
         lines.append(f"Of {len(metrics['faults'])} faults, the first {_MOST_FAULTS}:")
     for fault in metrics["faults"][:_MOST_FAULTS]:
-        if fault["recovered_after_s"] is not None:
-            recovered = f"whole again {fault['recovered_after_s']:g} s after its end"
-        else:
-            recovered = "no recovery seen" if fault["until_s"] else "it lasts to the end"
-        lines.append(
-            f"Fault {fault['kind']} at {fault['at_s']:g} s: {fault['undecided_windows']} host-windows undecided, "
-            f"{fault['datagrams_lost']} datagrams lost, coverage {number(fault['coverage'], '.1%')}; {recovered}."
-        )
+        lines.append(f"Fault {name_fault(fault)} at {fault['at_s']:g} s: {fault_evidence(fault)}.")
+        if "detectors" in fault:  # not before format 4
+            lines[-1] += f" Meanwhile {fault_summary(fault)}."
     if metrics["skipped"]:
         lines.append(
             "Left out of the recording: " + "; ".join(f"{n:,} {cause}" for cause, n in metrics["skipped"].items()) + "."

@@ -89,18 +89,29 @@ def remove_if_empty(folder: Path) -> None:
 def publishing(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files move into `folder` if all goes well, metrics.json last."""
     partial = folder / _PARTIAL
-    shutil.rmtree(partial, ignore_errors=True)
+    discard_partial(folder)
     try:
         with saving(folder):  # before the scratch folder's room is given back
             partial.mkdir()
             yield partial
         hand_over(*partial.rglob("*"))
         for path in sorted(partial.iterdir(), key=lambda path: path.name == "metrics.json"):
-            if path.is_dir():
-                shutil.rmtree(folder / path.name, ignore_errors=True)
-            path.replace(folder / path.name)
+            _move(path, folder / path.name)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        discard_partial(folder)
+
+
+def discard_partial(folder: Path) -> None:
+    shutil.rmtree(folder / _PARTIAL, ignore_errors=True)
+
+
+def _move(path: Path, target: Path) -> None:
+    """A folder that is there already keeps its other files, which may be the user's."""
+    if path.is_dir() and target.is_dir():
+        for inner in path.iterdir():
+            _move(inner, target / inner.name)
+    else:
+        path.replace(target)
 
 
 def hand_over(*paths: Path) -> None:

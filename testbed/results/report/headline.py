@@ -1,33 +1,67 @@
 """What a run or a sweep found, in words, and how little or much that rests on."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from notation import spoken
 from testbed.config.detectors import Detectors
 from testbed.results.csv_and_latex import Row
-from testbed.results.terminal import count, describe
+from testbed.results.terminal import count, describe, fault_summary, name_fault
 
 _ENGINES = {
     "emulate": "Emulated: real packets crossed real network namespaces.",
     "simulate": "Simulated: links and clocks are modelled, and no real packet was sent.",
 }
 _FEW_ATTACKS, _FEW_ALERTS = 10, 3
-_MOST_GROUPS = 6  # that get a sentence each
+_MOST_GROUPS, _MOST_ATTACKS, _MOST_FAULTS = 6, 3, 3  # that get a sentence each
+_MOST_NAMES = 10
 
 
-def run_verdict(metrics: Row, settings: Detectors) -> list[str]:
-    """It speaks of the first detector listed: to pick the best one afterwards would flatter it."""
+def run_verdict(metrics: Row, settings: Detectors, attacks: Sequence[str] = ()) -> list[str]:
+    """It speaks of the first detector listed: to pick the best one afterwards would flatter it.
+
+    `attacks` is what `attack_lines` gives.
+    """
     results = metrics["detectors"]
     name, first = next(iter(results.items()))
-    lines = [f"{name} {_result(first)}."]
+    lines = [f"{name} {_result(first)}.", *attacks]
     if first["attacks"] is None:
         lines.append("The data has no labels, so nothing here says whether an alert was right.")
     else:
         lines += _baselines(name, results, settings) + _evidence(name, first, settings.false_alerts * 3600)
+    lines += _fault_lines(metrics["faults"])
     if metrics["valid"]:
         return [*lines, f"{_ENGINES[metrics['engine']]} The run is valid."]
     reasons = [f"Why: {reason}." for reason in metrics["invalid_reasons"]]
     return ["This run is invalid. Do not cite its numbers.", *reasons, *lines, _ENGINES[metrics["engine"]]]
+
+
+def attack_lines(described: dict[str, Row], everyone: Row) -> list[str]:
+    """`described` is what `describe_attacks` gives, and `everyone` has the `attackers` and `targets` of them all."""
+    if len(described) <= _MOST_ATTACKS:
+        return [f"The attack {name} was {sentence(own)}." for name, own in described.items()]
+    names = ", ".join([*described][:_MOST_NAMES])
+    if len(described) > _MOST_NAMES:
+        names += f" and {len(described) - _MOST_NAMES:,} more"
+    return [f"The attacks were {sentence(everyone | {'what': names})}."]
+
+
+def sentence(attack: Row) -> str:
+    return "{what}, from {attackers} against {targets}".format(**attack)
+
+
+def _fault_lines(faults: Sequence[Row]) -> list[str]:
+    def harm(fault: Row) -> tuple[int, int]:
+        effects = fault["detectors"].values()
+        return max(e["attacks"] - e["caught"] for e in effects), max(e["false_alerts"] or 0 for e in effects)
+
+    lines = [f"During the fault {name_fault(f)} from {f['at_s']:g} s, {fault_summary(f)}." for f in faults]
+    if len(faults) <= _MOST_FAULTS:
+        return lines
+    worst = max(faults, key=harm)
+    if not any(harm(worst)):
+        return [f"There were {len(faults):,} faults. During none did a detector miss an attack or alert falsely."]
+    return [f"There were {len(faults):,} faults, and this one saw the most mistakes. {lines[faults.index(worst)]}"]
 
 
 def _result(result: Row) -> str:
@@ -43,7 +77,7 @@ def _result(result: Row) -> str:
         return f"met no labelled attack, with {cost}"
     caught = f"caught {result['caught']:,} of {count(result['attacks'], 'attack')}"
     time = f"{result['time_to_detect_s']:.1f} s"
-    if result["caught"] < result["attacks"]:
+    if result["caught"] < result["attacks"] and "already_alerting" in result:  # earlier formats had another rule
         time += " (a miss counts as the attack's length, and at least 30 s)"
     return f"{caught}, with a mean time to detect of {time} and {cost}"
 
@@ -79,6 +113,17 @@ def _evidence(name: str, result: Row, budget: float) -> list[str]:
     if result["attacks"] >= _FEW_ATTACKS:
         line += " One run gives no interval for the time to detect."
     return [line]
+
+
+def side_by_side_verdict(groups: Sequence[Row]) -> list[str]:
+    """Each group is a run, or one setting of a sweep."""
+    lines = [f"{count(len(groups), 'result')} side by side. Nothing here tests whether they differ; a sweep does that."]
+    if invalid := [group["label"] for group in groups if not group["valid"]]:
+        lines.insert(0, f"Invalid, and not to be cited: {', '.join(invalid)}.")
+    for group in groups[:_MOST_GROUPS]:
+        name, result = next(iter(group["detectors"].items()))
+        lines.append(f"{group['label']} ({group['engine']}d): {name} {_result(result)}.")
+    return lines
 
 
 def sweep_verdict(metrics: Row) -> list[str]:

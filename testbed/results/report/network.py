@@ -1,6 +1,7 @@
-"""The topology as a drawing: senders' subnets on the left, monitored ones on the right, the router between."""
+"""The topology as a drawing: a box for each subnet, on a line from the router, with who did and suffered what."""
 
 import math
+import textwrap
 
 import numpy as np
 import polars as pl
@@ -9,95 +10,131 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch
 
-from testbed.results.report.page import BLUE, GREY, INK, RED, WIDTH
+from testbed.results.report.page import BLUE, GREY, INK, ORANGE, PURPLE, RED, WIDTH
+from testbed.results.report.record import Record, name_hosts
 from testbed.results.terminal import count
 
-Point = tuple[float, float]  # inches
-
-_MOST, _MOST_DOTS = 5, 1000  # boxes in a column, and hosts drawn in a box
-_BOX_WIDTH, _PITCH = 3.0, 1.05
-_KINDS = {  # by (attacks, monitored)
-    (True, False): ("attacker", "^", RED, RED),
-    (True, True): ("monitored attacker", "^", RED, BLUE),
-    (False, True): ("runs a detector", "o", BLUE, BLUE),
-    (False, False): ("other host", "o", GREY, GREY),
+_MOST_BOXES, _MOST_BANDS, _MOST_DOTS = 5, 3, 1000  # bands and dots are of one box
+# In inches, with y downwards.
+_SPINE, _DEVICE, _LEFT, _RIGHT, _PAD, _LINE = 0.28, 0.85, 1.45, WIDTH - 0.03, 0.09, 0.16
+_CHARACTERS = 42  # across a box
+_MARKS = {  # by column, in the order of drawing: the legend's words, the size and the look
+    "target": ("target", 1.25, {"marker": "o", "mfc": "none", "mec": ORANGE}),
+    "other": ("host", 0.85, {"marker": "o", "color": GREY}),
+    "monitored": ("detector", 0.85, {"marker": "o", "color": BLUE}),
+    "attacker": ("attacker", 0.9, {"marker": "^", "color": RED}),
+    "faulty": ("fault", 1.5, {"marker": "s", "mfc": "none", "mec": PURPLE}),
 }
+_NAMED = {"attacker": ("attackers", RED), "target": ("targets", ORANGE), "faulty": ("faults", PURPLE)}
 
 
-def draw_network(nodes: pl.DataFrame, flows: pl.DataFrame) -> Figure:
-    """`nodes` has each one's `node` number and whom it `serves`; `flows` counts each client's `attack` flows."""
-    attackers = flows.filter(pl.col("attack") > 0)["client"].implode()
-    nodes = nodes.with_columns(attacks=pl.col("node").is_in(attackers), monitored=pl.col("agent") >= 0)
-    hosts = nodes.filter(pl.col("role") != "balancer").with_columns(
-        right=pl.col("nat").is_null() & (pl.col("monitored") | pl.col("serves").is_not_null()).any().over("subnet")
-    )
-    sides = [_merge_boxes(hosts.filter(right=right)) for right in (False, True)]
-    height = _PITCH * max(side["box"].n_unique() for side in sides)
-    figure = Figure(figsize=(WIDTH, height + 0.3))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(-0.3, height))
+def draw_network(record: Record) -> Figure:
+    hostile = record.flows.drop_nulls("attack")
+    nodes = record.nodes.with_columns(
+        attacker=pl.col("node").is_in(hostile["client"].implode()),
+        target=pl.col("node").is_in(pl.concat([hostile["target"], hostile["server"]]).implode()),
+        monitored=pl.col("agent") >= 0,
+    ).with_columns(other=~pl.col("monitored") & ~pl.col("attacker"))
+    hosts = nodes.filter(pl.col("role").is_in(["host", "remote"]))
+    figure = Figure()
+    axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    _draw_device(axes, (WIDTH / 2, height / 2), "router", INK)
-    watched = set(nodes.filter("monitored", role="balancer")["name"])
-    for side, sign in zip(sides, (-1, 1), strict=True):
-        fork, between, edge = (WIDTH / 2 + sign * reach for reach in (0.55, 1.25, WIDTH / 2 - _BOX_WIDTH - 0.05))
-        boxes = side.partition_by("box")
-        rows: dict[str, float] = {}
-        for place, members in enumerate(boxes):
-            y = height * (1 - (place + 0.5) / len(boxes))
-            _draw_subnet(axes, (min(edge, edge + sign * _BOX_WIDTH), y), members)
-            kind, names = ("balancer", members["serves"]) if sign > 0 else ("NAT", members["nat"])
-            devices = names.drop_nulls().unique(maintain_order=True).to_list()
-            new = [name for name in devices if name not in rows]  # each is drawn beside the first box that it serves
-            for row in sorted({rows[name] for name in devices if name in rows}):
-                axes.plot([between, edge], [row, y], color=GREY, zorder=0)
-            if new or not devices:
-                axes.plot([WIDTH / 2, fork, edge], [height / 2, y, y], color=GREY, zorder=0)
-            if new:
-                rows |= dict.fromkeys(new, y)
-                label = f"{kind}\n{new[0][:14]}" if len(new) == 1 else count(len(new), kind)
-                if kind == "NAT" and names.has_nulls():
-                    label += "\n(for some)"
-                _draw_device(axes, (between, y), label, BLUE if watched & set(new) else INK)
-    present = set(hosts.select("attacks", "monitored").unique().rows())
+    _draw_device(axes, _SPINE, 0.15, "router", nodes.filter(role="router"))
+    y = middle = 0.33
+    for label, members in _boxes(hosts):
+        top, y = y, _draw_box(axes, y, label, members)
+        middle = (top + y) / 2
+        axes.plot([_SPINE, _LEFT], [middle, middle], color=GREY, zorder=0)
+        _draw_devices(axes, middle, members, nodes)
+        y += 0.12
+    axes.plot([_SPINE, _SPINE], [0.15, middle], color=GREY, zorder=0)
     keys = [
-        Line2D([], [], linestyle="", label=label, marker=marker, mfc=face, mec=rim)
-        for kind, (label, marker, face, rim) in _KINDS.items()
-        if kind in present
+        Line2D([], [], linestyle="", label=label, **look)  # type: ignore[arg-type]
+        for column, (label, _, look) in _MARKS.items()
+        if nodes[column].any()
     ]
-    axes.legend(handles=keys, loc="lower center", ncols=len(keys), borderaxespad=0)
+    axes.legend(handles=keys, loc="lower right", ncols=len(keys), borderaxespad=0, handletextpad=0, columnspacing=1)
+    figure.set_size_inches(WIDTH, y + 0.2)
+    axes.set(xlim=(0, WIDTH), ylim=(y + 0.2, 0))
     return figure
 
 
-def _merge_boxes(hosts: pl.DataFrame) -> pl.DataFrame:
-    """Adds each host's `box`: its subnet or, past the first few, one for the rest. Attackers' subnets come first."""
-    subnets = hosts.sort("attacks", descending=True, maintain_order=True)["subnet"].unique(maintain_order=True)
-    rest = subnets[_MOST - 1 :] if len(subnets) > _MOST else subnets.clear()
-    merged = pl.col("subnet").is_in(rest.implode())
-    box = pl.when(merged).then(pl.lit(f"{len(rest):,} more subnets")).otherwise("subnet")
-    return hosts.with_columns(box=box).sort(merged, maintain_order=True)
+def _boxes(hosts: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
+    """Each subnet or, past the first few, one for the rest. Those with attackers, faults and targets come first."""
+    ranked = hosts.group_by("subnet", maintain_order=True).agg(pl.any("attacker", "faulty", "target"))
+    subnets = ranked.sort("attacker", "faulty", "target", descending=True, maintain_order=True)["subnet"]
+    apart = subnets if len(subnets) <= _MOST_BOXES else subnets[: _MOST_BOXES - 1]
+    boxes = [(subnet, hosts.filter(subnet=subnet)) for subnet in apart]
+    if len(rest := hosts.filter(~pl.col("subnet").is_in(apart.implode()))):
+        boxes.append((f"{len(subnets) - len(apart):,} more subnets", rest))
+    return boxes
 
 
-def _draw_device(axes: Axes, at: Point, label: str, colour: str) -> None:
-    box = {"boxstyle": "round,pad=0.45", "facecolor": colour, "edgecolor": "none"}
-    axes.text(*at, label, ha="center", va="center", color="white", bbox=box)
+def _draw_devices(axes: Axes, y: float, members: pl.DataFrame, nodes: pl.DataFrame) -> None:
+    """The NATs that hide those hosts, and the balancers that they serve."""
+    lines = []
+    for kind, column in (("NAT", "nat"), ("balancer", "serves")):
+        names = members[column].drop_nulls().unique().to_list()
+        if len(names) == 1:
+            lines += [kind, *textwrap.wrap(names[0], 11)]
+        elif names:
+            lines.append(count(len(names), kind))
+    if lines:
+        devices = pl.concat([members["nat"], members["serves"]]).drop_nulls().implode()
+        _draw_device(axes, _DEVICE, y, "\n".join(lines), nodes.filter(pl.col("name").is_in(devices)))
 
 
-def _draw_subnet(axes: Axes, left: Point, hosts: pl.DataFrame) -> None:
-    (x, y), width, height = left, _BOX_WIDTH - 0.3, 0.42  # of the area for the hosts
-    style = {"facecolor": "#f6f8fa", "edgecolor": GREY, "boxstyle": "round,pad=0,rounding_size=0.08"}
-    axes.add_patch(FancyBboxPatch((x, y - 0.47), _BOX_WIDTH, 0.94, **style))  # type: ignore[arg-type]
-    roles = {"attacking": hosts["attacks"].sum(), "monitored": hosts["monitored"].sum()}
-    counts = [count(len(hosts), "host"), *(f"{number:,} {role}" for role, number in roles.items() if number)]
-    label, ends = hosts["box"][0][:32], " … ".join(dict.fromkeys(hosts["name"].gather([0, -1])))
-    axes.text(x + 0.15, y + 0.28, label, weight="bold", color=INK)
-    if 1.4 * len(label) + len(ends) < 43:  # characters that fit beside each other
-        axes.text(x + _BOX_WIDTH - 0.15, y + 0.28, ends, size=7, ha="right", color=INK)
-    axes.text(x + 0.15, y + 0.12, ", ".join(counts), size=8, color=INK)
-    hosts = hosts.gather_every(math.ceil(len(hosts) / _MOST_DOTS))
-    rows = next(n for n in range(1, _MOST_DOTS) if n * int(width / min(height / n, 0.2)) >= len(hosts))
-    step = min(height / rows, 0.2)
+def _draw_device(axes: Axes, x: float, y: float, label: str, nodes: pl.DataFrame) -> None:
+    """It takes its colours from the nodes that it stands for."""
+    colour = BLUE if nodes["monitored"].any() else INK
+    rim = PURPLE if nodes["faulty"].any() else ORANGE if nodes["target"].any() else colour
+    box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": rim, "linewidth": 2}
+    axes.text(x, y, label, ha="center", va="center", color="white", bbox=box)
+
+
+def _draw_box(axes: Axes, top: float, label: str, hosts: pl.DataFrame) -> float:
+    """Returns where it ends, as do the functions below."""
+    y = _write(axes, top + _PAD / 2, f"{label}: {count(len(hosts), 'host')}", INK, 10)
+    bands = hosts.sort("peer_group", "node").partition_by("peer_group")
+    if len(bands) > _MOST_BANDS:
+        bands = hosts.sort("monitored", "node").partition_by("monitored")
+    for band in bands:
+        y = _draw_band(axes, y + 0.03, band)
+    for column, (words, colour) in _NAMED.items():
+        if names := hosts.filter(column)["name"].to_list():
+            y = _write(axes, y + 0.02, f"{words}: {name_hosts(names)}", colour)
+    _draw_rounded(axes, _LEFT, _RIGHT, top, y + _PAD, facecolor="#f6f8fa", edgecolor=GREY, zorder=0.5)
+    return y + _PAD
+
+
+def _draw_band(axes: Axes, top: float, hosts: pl.DataFrame) -> float:
+    """The hosts of a box that are in one peer group, in several, or in none."""
+    groups, label = hosts.filter("monitored")["peer_group"].unique(), name_hosts(hosts["name"].to_list())
+    if len(groups):
+        label = f"peer group {groups[0] + 1}: {label}" if len(groups) == 1 else f"{len(groups):,} peer groups: {label}"
+    y, width = _write(axes, top, label, INK), _RIGHT - _LEFT - 2 * _PAD
+    if len(hosts) > _MOST_DOTS:  # in proportion, but never without a host that stands out
+        kind = pl.struct(*_MARKS)
+        hosts = hosts.filter(pl.int_range(pl.len()).over(kind) % math.ceil(len(hosts) / _MOST_DOTS) == 0)
+    step = min(0.2, math.sqrt(0.35 * width / len(hosts)))
     down, across = np.divmod(np.arange(len(hosts)), int(width / step))
-    for (attacks, watched), (_, marker, face, rim) in _KINDS.items():
-        these = ((hosts["attacks"] == attacks) & (hosts["monitored"] == watched)).to_numpy()
-        at = x + 0.15 + (across[these] + 0.5) * step, y - 0.18 + ((rows - 1) / 2 - down[these]) * step
-        axes.plot(*at, linestyle="", marker=marker, markersize=44 * step, mfc=face, mec=rim, mew=7 * step)
+    for column, (_, size, look) in _MARKS.items():
+        if (these := hosts[column].to_numpy()).any():
+            at = _LEFT + _PAD + (across[these] + 0.5) * step, y + (down[these] + 0.5) * step
+            axes.plot(*at, linestyle="", markersize=37 * size * step, mew=6 * step, **look)  # type: ignore[arg-type]
+    y += (down[-1] + 1) * step + 0.03
+    if len(groups):
+        _draw_rounded(axes, _LEFT + _PAD / 2, _RIGHT - _PAD / 2, top, y, facecolor="#e1edf9", linewidth=0, zorder=0.6)
+    return y
+
+
+def _write(axes: Axes, y: float, words: str, colour: str, size: int = 9) -> float:
+    for line in textwrap.wrap(words, _CHARACTERS * 9 // size):
+        y += _LINE
+        axes.text(_LEFT + _PAD, y - 0.03, line, color=colour, size=size)
+    return y
+
+
+def _draw_rounded(axes: Axes, left: float, right: float, top: float, bottom: float, **look: float | str) -> None:
+    style = "round,pad=0,rounding_size=0.06"
+    axes.add_artist(FancyBboxPatch((left, top), right - left, bottom - top, style, **look))  # type: ignore[arg-type]

@@ -2,114 +2,97 @@
 
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from notation import spoken
 from testbed.metrics import detection
-from testbed.metrics.detection import Scored, Scorer
-from testbed.plan.truth import Truth
 from testbed.results import terminal
 from testbed.results.csv_and_latex import Row, flatten
-from testbed.results.report import charts, timelines
-from testbed.results.report.headline import run_verdict
+from testbed.results.report import charts
+from testbed.results.report.attacks import describe_attacks, name_parties
+from testbed.results.report.headline import attack_lines, run_verdict
 from testbed.results.report.network import draw_network
 from testbed.results.report.page import Page, facts, text
-from testbed.results.run_folder import RunFolder, read_settings
-from testbed.results.terminal import count
-from topology.plan import make_plan
-from topology.settings import Topology
+from testbed.results.report.record import Record, read_record
+from testbed.results.report.timeline import add_timeline
+from testbed.results.run_folder import RunFolder
+from testbed.results.terminal import count, number
 
 _THRESHOLDS = 24  # tried for each detector
 
 
-def run_page(stored: RunFolder) -> Page:
-    metrics, manifest = stored.metrics, stored.manifest
-    scenario = read_settings(stored.folder)
-    settings, nodes = scenario.detectors, _read_nodes(stored, scenario.topology)
-    hosts = nodes.filter(pl.col("agent") >= 0).sort("agent")["name"].to_list()
-    flows = (
-        pl.scan_parquet(stored.folder / "flows.parquet", glob=False)  # too large to load whole
-        .group_by("client", "target", "server")
-        .agg(flows=pl.len(), attack=(pl.col("attack") > 0).sum())
-        .collect()
-    )
-    _, _, decided, alone, truth = stored.grids(settings.window)
-    detectors = _read_scores(stored, hosts, truth, decided, alone)
-
-    badges = [
-        f"{metrics['engine']}d",
-        "valid" if metrics["valid"] else "invalid",
-        spoken(decided.shape[1] * truth.window),
-    ]
-    badges += [count(len(hosts), "monitored host"), f"seed {manifest['seeds']['run']}"]
+def run_page(stored: RunFolder, out: Path, cell: str = "") -> Page:
+    """`cell` says which cell of a sweep the run is."""
+    record = read_record(stored)
+    metrics, manifest, described = record.metrics, record.manifest, describe_attacks(record)
+    badges = [f"{metrics['engine']}d", "valid" if metrics["valid"] else "invalid", spoken(record.duration)]
+    badges += [count(len(record.hosts), "monitored host"), f"seed {manifest['seeds']['run']}"]
     if metrics["faults"]:
         badges.append(count(len(metrics["faults"]), "fault"))
-    page = Page(stored.folder, metrics["scenario"], badges, run_verdict(metrics, settings), metrics["valid"])
+    attacks = attack_lines(described, name_parties(record, record.flows.drop_nulls("attack")))
+    verdict = run_verdict(metrics, record.scenario.detectors, attacks)
+    page = Page(out, metrics["scenario"], badges, verdict, metrics["valid"], subtitle=cell)
+    _add_results(page, metrics["detectors"], described)
+    add_timeline(page, record, described)
     page.section("Network")
-    caption = "A box is a subnet. Attackers are the hosts that opened a flow labelled as an attack."
-    page.figure("network", caption, draw_network(nodes, flows))
-    _add_results(page, metrics["detectors"])
-    _add_timelines(page, truth, detectors, hosts)
-    _add_shares(page, nodes, flows)
-    _add_trade_off(page, Scorer.of(scenario, truth), detectors)
+    caption = "A box is a subnet. Attackers opened flows that are labelled as an attack, and targets got them."
+    page.figure("network", caption, draw_network(record))
+    _add_shares(page, record)
+    _add_trade_off(page, record)
     _add_gossip(page, metrics)
     page.section("Run health", *terminal.health_lines(metrics))
-    page.table("faults", "Faults, and what was recorded during each", metrics["faults"], folded=False)
     page.table("health", "All figures of health", facts({k: metrics[k] for k in ("packets", "gossip", "health")}))
-    add_repeat(page, metrics["engine"])
+    add_repeat(page, stored.folder, metrics["engine"])
     if manifest["command"][:1] == ["run"]:  # else a sweep's worker or a notebook began it
         page.command("It was started with:", shlex.join(["testbed", *manifest["command"]]))
     page.table("manifest", "Versions, seeds and model hashes", facts(manifest))
     return page
 
 
-def add_repeat(page: Page, engine: str) -> None:
+def add_repeat(page: Page, folder: Path, engine: str) -> None:
     page.section("Repeat it")
     program = 'sudo "$(which testbed)"' if engine == "emulate" else "testbed"  # sudo resets PATH
-    lead = "In this report's folder, with testbed's environment active. The scenario has its defaults filled in:"
+    lead = "In the folder of the results, with testbed's environment active. The scenario has its defaults filled in:"
     page.command(lead, f"{program} run scenario.yaml --engine {engine}")
-    page.listing("scenario.yaml")
+    page.listing(folder / "scenario.yaml")
 
 
-def _read_nodes(stored: RunFolder, topology: Topology) -> pl.DataFrame:
-    """With each one's `node` number, and the balancer that it `serves`, which the flows show only if it got any."""
-    nodes = stored.table("nodes").with_row_index("node").cast({"node": pl.Int32})
-    subnets = nodes.filter(role="host").group_by("subnet", maintain_order=True).agg("name")["name"].to_list()
-    recorded = subnets[sum(subnet.copies for subnet in topology.subnets.values()) :]
-    balancers = make_plan(topology.model_copy(update={"links": {}}), recorded).balancers
-    serves = {node: name for name, balancer in balancers.items() for node in balancer.backends}
-    return nodes.with_columns(serves=pl.Series(map(serves.get, range(len(nodes))), dtype=pl.String))
+def by_attack(results: Row) -> dict[str, Row]:
+    """Each detector's totals, by the attack's name."""
+    totals: dict[str, Row] = {}
+    for name, result in results.items():
+        per_name = result.get("per_name") or detection.attack_figures(result.get("per_attack", []))["per_name"]
+        for attack, figures in per_name.items():
+            totals.setdefault(attack, {})[name] = figures
+    return totals
 
 
-def _read_scores(
-    stored: RunFolder, hosts: list[str], truth: Truth, decided: np.ndarray, alone: np.ndarray
-) -> list[Scored]:
-    table, detectors = stored.table("scores"), []
-    for name, result in stored.metrics["detectors"].items():
-        own, placed = table.filter(detector=name)["score"].to_numpy(), np.isin(hosts, list(result["per_host"]))
-        scores = np.full(truth.label.shape, np.nan, own.dtype)
-        scores[placed] = own.reshape(placed.sum(), -1)
-        times = alone if result.get("floats_shared") == 0 else decided  # formats 1 and 2 do not say
-        detectors.append(Scored(name, result["threshold"], scores, times, placed))
-    return detectors
+def caught_in(figures: Row | None) -> str:
+    """A cell of a table by attack."""
+    if not figures:
+        return "-"
+    return f"{figures['caught']} of {figures['attacks']}, {number(figures['time_to_detect_s'], '.1f', ' s')}"
 
 
-def _add_results(page: Page, results: Row) -> None:
+def _add_results(page: Page, results: Row, described: dict[str, Row]) -> None:
     page.section("Detection")
     rows = [{"detector": name} | flatten(result | {"per_host": {}, "per_name": {}}) for name, result in results.items()]
     caption = "Precision, recall, F1 and ROC-AUC are pooled over host-windows."
     page.table("detectors", caption, rows, terminal.detector_table(results), folded=False)
     page.say(*terminal.detector_lines(results))
-    by_name = [
-        {"attack": attack, "detector": name} | figures
-        for name, result in results.items()
-        for attack, figures in result.get("per_name", {}).items()
+    totals = by_attack(results)
+    rows = [
+        {"attack": attack, "detector": name} | figures | described[attack]
+        for attack, detectors in totals.items()
+        for name, figures in detectors.items()
     ]
-    page.table("attack_names", "Totals for each attack's name", by_name, folded=len(by_name) <= len(results))
-    attacks = [{"detector": name} | attack for name, result in results.items() for attack in result["per_attack"]]
-    page.table("attacks", "Each attack", sorted(attacks, key=lambda attack: attack["start_s"]))
+    cells = [["attack", *results, "what it was", "attackers", "targets"]]
+    cells += [[attack, *map(caught_in, own.values()), *described[attack].values()] for attack, own in totals.items()]
+    caption = "Totals by attack: those caught, and the mean time to detect."
+    page.table("attack_names", caption, rows, cells, folded=len(totals) < 2)
     by_host = [
         {"detector": name, "host": host} | figures
         for name, result in results.items()
@@ -118,33 +101,16 @@ def _add_results(page: Page, results: Row) -> None:
     page.table("hosts", "Each host", by_host)
 
 
-def _add_timelines(page: Page, truth: Truth, detectors: list[Scored], hosts: list[str]) -> None:
-    page.section("Scores by host")
-    shown, during = timelines.close_up(truth, detectors)
-    some_hosts = any(len(agents) < d.placed.sum() for agents, d in zip(shown, detectors, strict=True))
-    some_time = during.stop - during.start < truth.label.shape[1]
-    caption = (
-        "A detector's hosts share one scale, compressed far from the threshold. A gap is a window with no decision."
-    )
-    if some_hosts:
-        which = "attacked longest, then those with most alerts" if truth.attacks else "with most alerts"
-        caption += f" Of {len(hosts):,} hosts, it shows {max(map(len, shown))}: those {which}."
-    if some_time:
-        caption += " This is the time around the first attack." if truth.attacks else " This is the run's start."
-    page.figure("scores", caption, timelines.draw_scores(truth, detectors, hosts))
-    if some_hosts or some_time:
-        caption = "All hosts and the whole run. Where a pixel covers several hosts or windows, one alert colours it."
-        page.figure("alerts", caption, timelines.draw_alerts(truth, detectors, hosts))
-
-
-def _add_shares(page: Page, nodes: pl.DataFrame, flows: pl.DataFrame) -> None:
+def _add_shares(page: Page, record: Record) -> None:
+    nodes, flows = record.nodes, record.flows
     if nodes["serves"].count():
-        title, caption = "Each backend's share", "The flows sent to a balancer, by the backend that it chose."
+        caption = "The flows sent to a balancer, by the backend that it chose."
         nodes, flows = nodes.drop_nulls("serves"), flows.filter(pl.col("target") != pl.col("server"))
     else:
-        title, caption = "Each host's share", "There is no balancer. These are the flows sent to monitored hosts."
+        caption = "There is no balancer. These are the flows sent to monitored hosts."
         nodes = nodes.filter(pl.col("agent") >= 0)
-    served = flows.group_by(node="server").agg(pl.sum("flows"), attack_flows=pl.sum("attack"))
+    hostile = pl.col("flows").filter(pl.col("attack").is_not_null()).sum()
+    served = flows.group_by(node="server").agg(pl.sum("flows"), attack_flows=hostile)
     shares = (
         nodes.join(served, "node", "left")
         .sort("serves", "node")
@@ -155,14 +121,13 @@ def _add_shares(page: Page, nodes: pl.DataFrame, flows: pl.DataFrame) -> None:
         .with_columns(share=pl.col("flows") / pl.col("total"))
     )
     if rows := shares.to_dicts():
-        page.section(title)
         page.figure("shares", caption, charts.draw_shares(rows))
         page.table("shares", "Flows by host", rows)
 
 
-def _add_trade_off(page: Page, scorer: Scorer, detectors: list[Scored]) -> None:
+def _add_trade_off(page: Page, record: Record) -> None:
     page.section("Time to detect against false alerts")
-    truth = scorer.truth
+    scorer, detectors, truth = record.scorer, record.detectors, record.scorer.truth
     watched, rows = [detection.watched(detector.scores, truth) for detector in detectors], []
     if not truth.attacks or not all(map(np.any, watched)):
         page.say(f"Not drawn: this run has no {'time free of attacks' if truth.attacks else 'labelled attack'}.")
@@ -184,6 +149,8 @@ def _add_trade_off(page: Page, scorer: Scorer, detectors: list[Scored]) -> None:
         f"on {count(len(truth.attacks), 'attack')} and {spoken(hours * 3600)} free of attacks, where one false alert "
         f"is {text(1 / hours)} an hour. A line can rise again, since an alert that never stops catches nothing."
     )
+    if record.manifest["format"] < 4:
+        caption += " It follows this release's rules for counting, and the figures above follow an earlier one's."
     page.figure("trade_off", caption, charts.draw_trade_off(rows, scorer.budget * 3600))
     page.table("trade_off", "Each threshold tried", rows)
 

@@ -118,7 +118,7 @@ def test_the_printed_command_finds_the_program_though_sudo_resets_the_path(tmp_p
         (tmp_path / name).chmod(0o755)
     (tmp_path / "scenario.yaml").touch()
     page = Page(tmp_path, "a run", [], ["a verdict"], True)
-    add_repeat(page, "emulate")
+    add_repeat(page, tmp_path, "emulate")
     page.write()
     command = html.unescape(re.search(r'class="command">(.*?)</pre>', (tmp_path / "report.html").read_text())[1])
     said = subprocess.check_output(command, shell=True, env={"PATH": f"{tmp_path}:{os.defpath}"}, text=True)

@@ -13,8 +13,10 @@ import pytest
 
 from notation import InputError, RunError
 from testbed import Results, load
+from testbed.commands.report import make_reports
 from testbed.system import cache
 from testbed.system.output_folder import claim
+from testbed.system.progress import View
 
 
 def contents(folder):
@@ -27,7 +29,7 @@ def test_a_full_or_read_only_disk_is_named_and_leaves_results_whole(small, tmp_p
         (tmp_path / "filler").write_bytes(bytes(shutil.disk_usage(tmp_path).free - room))
 
     def trial():
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "none", tmp_path], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", tmp_path], check=True)
         earlier = contents(load(small).run("simulate", tmp_path / "earlier", quiet=True).folder)
         pages = {path: -(-len(content) // 4096) * 4096 for path, content in earlier.items()}
         recording = sum(size for path, size in pages.items() if path.suffix in (".parquet", ".json", ".yaml"))
@@ -39,6 +41,8 @@ def test_a_full_or_read_only_disk_is_named_and_leaves_results_whole(small, tmp_p
             if kept:
                 assert len(Results(tmp_path / "later").table("scores"))
                 assert not (tmp_path / "later/report.html").exists()
+                (tmp_path / "filler").unlink()
+                assert make_reports([tmp_path / "later"], None, View()).stat().st_size > 1e6
                 shutil.rmtree(tmp_path / "later")
 
         os.environ["TESTBED_CACHE"] = str(tmp_path / "cache")
