@@ -118,7 +118,7 @@ def _replay(
         reading = (
             next(captured) if emulated and (needs or classes) else Reading(seen.windows, seen.classed, seen.traffic)
         )
-        yield reading, seen.transit.congestion().astype(np.float32)
+        yield reading, seen.congestion().astype(np.float32)
 
 
 def _captured(stored: RunFolder, site: Site, needs: set[str]) -> Iterator[Reading]:

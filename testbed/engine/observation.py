@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from detector.interface import Traffic
+from testbed.engine.service.model import ServerModel
 from testbed.engine.window_meter import WindowMeter
 from testbed.plan.seeds import RandomStreams
 from testbed.plan.site import Site
@@ -28,6 +29,11 @@ class Seen:
     packets: np.ndarray  # PACKET
     transit: Transit
     counts: "PacketCounts"  # of the whole run so far
+    servers: ServerModel | None
+
+    def congestion(self) -> np.ndarray:
+        """That of the links, from all the traffic. It can be asked for once in a window."""
+        return (self.servers or self.transit).congestion()
 
 
 @dataclass
@@ -47,11 +53,12 @@ def observe(
     site: Site, workload: Workload, randomness: RandomStreams, tail: bool = False, meter: WindowMeter | None = None
 ) -> Iterator[Seen]:
     """Send the workload across the links. With `tail`, a last item holds what comes after the last window."""
-    schedule, meter, counts = workload.schedule(), meter or WindowMeter(site.agent_of), PacketCounts()
+    schedule, meter, counts = workload.as_frames().schedule(), meter or WindowMeter(site.agent_of), PacketCounts()
     flows, lost_requests = workload.flows, LostRequests(workload.flows)
     transit = Transit(site.plan, site.timeline, site.agents.tolist(), randomness("links"))
     under_way, count = np.zeros(0, PLANNED), site.windows_in(workload.duration)
     restarted = restarts(site)
+    servers = ServerModel(site, workload, randomness("servers")) if site.listeners else None
     for window in range(count + tail):
         if window in restarted:
             meter.forget(restarted[window])
@@ -69,13 +76,17 @@ def observe(
             # A host's meter leaves out its own reply to such a packet; the client must not get that reply either.
             kept = ~(packets["reply"] & lost_requests.unasked(planned)[rows_seen] & ~packets["outgoing"])
             packets, rows_seen = packets[kept], rows_seen[kept]
+        flows_seen = planned["flow"][rows_seen]
+        if servers:
+            packets, flows_seen = servers.advance(sent, min(end, workload.duration), packets, flows_seen)
+            counts.sent += servers.take_counts(counts.lost)
         counts.sent, counts.seen, counts.withheld = (
             counts.sent + len(sent),
             counts.seen + len(packets),
             schedule.withheld,
         )
-        meter.feed(packets, np.sign(flows["attack"][planned["flow"][rows_seen]]) if meter.labelled else 0)
-        yield Seen(*meter.read(window, start, end), packets, transit, counts)
+        meter.feed(packets, np.sign(flows["attack"][flows_seen]) if meter.labelled else 0)
+        yield Seen(*meter.read(window, start, end), packets, transit, counts, servers)
 
 
 def gather(observed: Iterable[Seen]) -> tuple[np.ndarray, np.ndarray]:

@@ -51,6 +51,7 @@ class DataSet:
         shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
         shaping.append([site.plan.backbone.routers, repr(site.plan.backbone.wan)])  # which a file may hold
         shaping.append([stream.kind.model_dump_json() for stream in site.benign + site.attacks])
+        shaping += [[(s.host, s.settings.port, s.settings.connections, s.settings.patience) for s in site.listeners]]
         seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)
         varied = self.purpose, seed, shape, bool(self.needs)
         return cache.digest(cache.code(), shaping, recorded, site.names, site.window, *varied)

@@ -104,7 +104,8 @@ def training_attacks(site: Site) -> list[ResolvedStream]:
 
 
 def _traffic(scenario: Scenario) -> tuple:
-    return scenario.topology, scenario.kinds, scenario.traffic, scenario.attacks, scenario.detectors.hosts
+    streams = scenario.kinds, scenario.traffic, scenario.attacks
+    return scenario.topology, scenario.servers, streams, scenario.detectors.hosts
 
 
 def _one_copy(site: Site) -> Site:

@@ -100,7 +100,7 @@ def _expect(site: Site, workload: Workload, view: View) -> tuple[PacketCounts, i
     busiest, queued = 0, np.zeros(2 * len(site.plan.links))
     for window, seen in enumerate(observe(site, workload, RandomStreams(Purpose.RUN, site.scenario.seed), tail=True)):
         busiest = max(busiest, int(np.bincount(seen.packets["node"], minlength=1).max()))
-        queued = np.maximum(queued, seen.transit.congestion()[0])
+        queued = np.maximum(queued, seen.congestion()[0])
         view.progress("Planning packets", window / site.windows)
     return seen.counts, busiest, queued
 

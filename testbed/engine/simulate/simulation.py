@@ -48,7 +48,7 @@ class Simulation:
         for window, seen in zip(range(first, last), self._seen, strict=False):
             self._features[:, window] = np.where(self._running[:, window, None], seen.windows, np.nan)
             self._classed.append(seen.classed[self._running[seen.classed[:, AGENT], window]])
-            congestion[window] = seen.transit.congestion().astype(np.float32)
+            congestion[window] = seen.congestion().astype(np.float32)
             self._gossip.links.meet(congestion[window])
             self._gossip.exchange(window, self._running, self._heard, self._decided)
             surroundings = Surroundings(congestion[window], self._decided[:, window], self._head_start)
@@ -80,7 +80,8 @@ class Simulation:
         site = self._site
         if self.window < site.windows:
             self.advance(site.windows, progress)
-        counts = next(self._seen).counts  # with the packets that land after the last window
+        last = next(self._seen)  # with the packets that land after the last window
+        counts = last.counts
         packets = {"planned": counts.sent, "sent": counts.sent, "captured": counts.seen, "expected": counts.seen}
         packets |= {"capture_drops": 0} | counts.losses()
         taken_up = np.array(site.stagger)[site.peer_group, None] + START_S
@@ -91,4 +92,5 @@ class Simulation:
         outcome = Outcome("simulate", self._features, self._heard, self._decided, alone, scores, log, packets, opinions)
         outcome.transfers = {name: own.transfers.cost for name, own in self.decisions.items() if own.transfers}
         outcome.explanations, outcome.classed = explanations_of(self.decisions.values()), np.concatenate(self._classed)
+        outcome.results = last.servers.state.results if last.servers else None
         return outcome
