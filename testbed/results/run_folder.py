@@ -3,7 +3,8 @@
 import json
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -167,10 +168,16 @@ class RunFolder:
 
     def table(self, name: str, *conditions: pl.Expr) -> pl.DataFrame:
         """nodes, windows, scores, flows, alerts, classed, gossip or, after an emulated run, packets."""
+        with self.scanning(name) as scan:
+            return scan.filter(True, *conditions).collect()
+
+    @contextmanager
+    def scanning(self, name: str) -> Iterator[pl.LazyFrame]:
+        """A table for a query that need not load it whole."""
         path = self.folder / name if name == "packets" else self.folder / f"{name}.parquet"
         try:
             files = sorted(path.iterdir()) if path.is_dir() else path
-            return pl.scan_parquet(files, glob=False).filter(True, *conditions).collect()
+            yield pl.scan_parquet(files, glob=False)
         except (OSError, pl.exceptions.PolarsError) as error:
             raise InputError(f"{path}: missing or damaged ({error}); restore it, or repeat the run") from None
 

@@ -130,7 +130,11 @@ class Page:
         here = Path(__file__).parent
         files = [here / "tables.js", here / "page.js"]
         if self.data["timeline"]:  # importing Bokeh would take a second, and only its JavaScript is needed
-            files = [*(Path(str(distribution("bokeh").locate_file(f))) for f in _BOKEH), here / "timeline.js", *files]
+            files = [
+                *(Path(str(distribution("bokeh").locate_file(f))) for f in _BOKEH),
+                here / "timeline/timeline.js",
+                *files,
+            ]
         script = "\n".join(file.read_text("utf-8") for file in files)
         contents = {"data": json.dumps(self.data, separators=(",", ":")).encode(), "attached": bytes(self.attached)}
         templates = Environment(

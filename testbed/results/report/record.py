@@ -53,7 +53,8 @@ def read_record(stored: RunFolder) -> Record:
     plan = _plan_again(scenario, nodes)
     hosts = nodes.filter(pl.col("agent") >= 0).sort("agent")["name"].to_list()
     _, _, decided, alone, truth = stored.grids(scenario.detectors.window)
-    scorer, detectors = Scorer.of(scenario, truth), _read_scores(stored, hosts, decided, alone)
+    alerts = _read_alerts(stored, hosts)
+    scorer, detectors = Scorer.of(scenario, truth), _read_scores(stored, hosts, decided, alone, alerts)
 
     duration = stored.manifest["duration_s"]
     faulty = [_resolve([*chain(*fault_names(fault))], plan, nodes) for fault, _, _ in fault_spans(scenario, duration)]
@@ -72,7 +73,7 @@ def read_record(stored: RunFolder) -> Record:
         scorer,
         detectors,
         [[agent for agent in agent_of[own].tolist() if agent >= 0] for own in faulty],
-        _read_reasons(stored, hosts),
+        {(name, agent, window): reason for name, agent, window, _, reason in alerts.rows()},
     )
 
 
@@ -120,9 +121,8 @@ def _with_roles(nodes: pl.DataFrame, scenario: Scenario, plan: Plan, faulty: lis
 
 def _count_flows(stored: RunFolder) -> pl.DataFrame:
     names = dict(enumerate(stored.manifest["attack_numbers"], 1))
-    stored.table("flows", pl.lit(False))  # names the file if it is missing or cut
-    flows = pl.scan_parquet(stored.folder / "flows.parquet", glob=False)  # too large to load whole
-    counts = flows.group_by("client", "target", "server", "attack").agg(flows=pl.len()).collect()
+    with stored.scanning("flows") as flows:  # too large to load whole
+        counts = flows.group_by("client", "target", "server", "attack").agg(flows=pl.len()).collect()
     return counts.with_columns(attack=pl.Series(map(names.get, counts["attack"]), dtype=pl.String))
 
 
@@ -142,21 +142,24 @@ def _served_by(targets: list[int], plan: Plan) -> list[tuple[int | None, int | N
     return [(target, server) for target in targets for server in plan.servers([target])]
 
 
-def _read_scores(stored: RunFolder, hosts: list[str], decided: np.ndarray, alone: np.ndarray) -> list[Scored]:
+def _read_scores(
+    stored: RunFolder, hosts: list[str], decided: np.ndarray, alone: np.ndarray, alerts: pl.DataFrame
+) -> list[Scored]:
     table, detectors = stored.table("scores"), []
     for name, result in stored.metrics["detectors"].items():
         own, placed = table.filter(detector=name)["score"].to_numpy(), np.isin(hosts, list(result["per_host"]))
         scores = np.full(decided.shape, np.nan, own.dtype)
         scores[placed] = own.reshape(placed.sum(), -1)
-        times = alone if result.get("floats_shared") == 0 else decided  # formats 1 and 2 do not say
+        times = np.array(alone if result.get("floats_shared") == 0 else decided)  # formats 1 and 2 do not say
+        began = alerts.filter(detector=name)  # one that shares bytes has its own times, of which only these are kept
+        times[began["agent"].to_numpy(), began["window"].to_numpy()] = began["time_s"].to_numpy()
         detectors.append(Scored(name, result["threshold"], scores, times, placed))
     return detectors
 
 
-def _read_reasons(stored: RunFolder, hosts: list[str]) -> dict[tuple[str, int, int], str]:
-    agents = {host: agent for agent, host in enumerate(hosts)}
-    for table, column in (("alerts", "reason"), ("explanations", "text")):
-        if (stored.folder / f"{table}.parquet").exists():
-            rows = stored.table(table).select("detector", "host", "window", column).rows()
-            return {(name, agents[host], window): text for name, host, window, text in rows}
-    return {}
+def _read_alerts(stored: RunFolder, hosts: list[str]) -> pl.DataFrame:
+    """With each one's `agent`. Before format 4 there is no such table."""
+    if stored.manifest["format"] < 4:
+        return pl.DataFrame(schema={"detector": str, "agent": int, "window": int, "time_s": float, "reason": str})
+    agents = pl.DataFrame({"host": hosts}).with_row_index("agent")
+    return stored.table("alerts").join(agents, "host").select("detector", "agent", "window", "time_s", "reason")

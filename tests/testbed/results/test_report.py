@@ -23,16 +23,17 @@ from testbed.config.detectors import Detectors
 from testbed.config.scenario import open_scenario, validate
 from testbed.metrics.detection import Scored
 from testbed.results.copies import Copies
-from testbed.results.report import add_report, alerts, timeline
+from testbed.results.report import add_report, timeline
 from testbed.results.report.charts import Panel
 from testbed.results.report.headline import run_verdict
 from testbed.results.report.network import draw_network
 from testbed.results.report.page import Page
 from testbed.results.report.record import name_hosts, read_record
 from testbed.results.report.reproduction import save_reproduction
-from testbed.results.report.scores import ALERTING, pool, scale_scores
 from testbed.results.report.settings import add_figures, as_number
-from testbed.results.report.timeline_figure import close_up, draw_timeline
+from testbed.results.report.timeline import alerts
+from testbed.results.report.timeline.figure import close_up, draw_timeline
+from testbed.results.report.timeline.scores import ALERTING, pool, scale_scores
 from testbed.results.run_folder import RunFolder
 from testbed.results.sweep_summary import save_summary, summarise
 from testbed.system.progress import View

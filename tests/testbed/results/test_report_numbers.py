@@ -132,7 +132,9 @@ class Expected:
         alone = [name for name, result in self.detectors.items() if result["floats_shared"] == 0]
         decided = pl.when(pl.col("detector").is_in(alone)).then("alone_s").otherwise("decided_s")
         self.scores = run.table("scores").join(run.table("windows"), ["host", "window"])
-        self.scores = self.scores.select("detector", "host", "window", "score", "alert", decided_s=decided)
+        self.scores = self.scores.join(run.table("nodes").select("agent", host="name"), "host")
+        self.scores = self.scores.select("detector", "host", "agent", "window", "score", "alert", decided_s=decided)
+        self.reasons = {row[:3]: row[3] for row in run.table("alerts")["detector", "host", "window", "reason"].rows()}
         self.began = {name: self.find_alerts(name) for name in self.detectors}
 
     def lines(self):
@@ -232,7 +234,9 @@ class Expected:
                 row.append(time := entry["time_to_detect_s"])
                 began = self.began[detector].join(own, ["host", "window"], "semi")
                 first = began.filter(pl.col("window") == (start + time + 1e-9) // self.window - 1)
-                moment.append([time, OneOf(first["score"]), result["threshold"]])
+                first = first.sort("decided_s", "agent").row(0, named=True)
+                reason = self.reasons[detector, first["host"], first["window"]]
+                moment.append([time, first["score"], result["threshold"], reason])
             elif entry["caught"] is None or own["alert"].any() or own.is_empty():
                 moment.append(self.late(detector, hosts, end) if entry["caught"] is False else [])
             else:
@@ -259,7 +263,8 @@ class Expected:
         window = (when.expected + 0.05) // self.window - 1
         [own] = self.began[detector].filter(host=host, window=window).to_dicts()
         time, lasted = own["decided_s"], own["windows"] * self.window
-        return [[time, lasted, own["score"]], [time, own["score"], lasted]]
+        reason = self.reasons[detector, host, window]
+        return [[time, lasted, own["score"], reason], [time, own["score"], lasted], *([[reason]] if reason else [])]
 
     def fault(self, number, *cells):
         fault = self.faults[number]

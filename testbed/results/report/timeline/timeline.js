@@ -1,4 +1,4 @@
-// The timeline, drawn with BokehJS from what timeline.py wrote. It is one plot whose lanes lie under each other,
+// The timeline, drawn with BokehJS from what __init__.py wrote. It is one plot whose lanes lie under each other,
 // with x in seconds and y in pixels from the top. Scores are levels from 1 to 255, and 0 is no decision.
 
 const COLOURS = {

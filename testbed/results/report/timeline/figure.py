@@ -10,7 +10,7 @@ from testbed.plan.truth import QUIET_S
 from testbed.results.csv_and_latex import Row
 from testbed.results.report.page import AMBER, BLUE, GREY, INK, PURPLE, RED, WIDTH, text
 from testbed.results.report.record import Record
-from testbed.results.report.scores import ALERTING, LEVELS, Scaled, pool
+from testbed.results.report.timeline.scores import ALERTING, LEVELS, Scaled, pool
 
 _POINTS = 800  # of a line
 _CLOSE_WINDOWS = 60  # on either side of an alert

@@ -9,13 +9,13 @@ import polars as pl
 from notation import spoken
 from testbed.results import terminal
 from testbed.results.csv_and_latex import Row, flatten
-from testbed.results.report.alerts import false_spans, list_alerts
 from testbed.results.report.attacks import Attack, explain_attacks
 from testbed.results.report.headline import sentence
 from testbed.results.report.page import Page, clock, text
 from testbed.results.report.record import Record
-from testbed.results.report.scores import ALERTING, Scaled, pool, scale_scores
-from testbed.results.report.timeline_figure import close_up, draw_timeline
+from testbed.results.report.timeline.alerts import false_spans, list_alerts
+from testbed.results.report.timeline.figure import close_up, draw_timeline
+from testbed.results.report.timeline.scores import ALERTING, Scaled, pool, scale_scores
 
 # The bytes of scores on a page, over all detectors: those of each host, and the highest of any host.
 _HOST_SCORES, _HIGHEST_SCORES = 3_000_000, 1_000_000
