@@ -5,6 +5,7 @@ scenario does not load torch.
 """
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
@@ -70,6 +71,11 @@ class LearnerOptions(Settings):
         return self
 
 
+class SuricataOptions(Settings):
+    rules: Path | None = None
+    """A file of rules, in which each `{count}` is calibrated. By default a few rate rules."""
+
+
 @dataclass(frozen=True)
 class Entry:
     where: str  # module:Class
@@ -81,6 +87,7 @@ class Entry:
     simple: bool = False  # a baseline to show beside learned results
     anomaly: bool = False  # it is meant to alert on whatever is unusual, a flash crowd too
     knows_hosts: bool = False  # by name, so it cannot learn from one copy of a subnet
+    outside: bool = False  # a program of its own, whose alerts are scored when the run is over
 
 
 _LEARNER = "detector.learning.deployable:DeployableLearner"
@@ -101,6 +108,7 @@ CATALOGUE = {
     "cusum_balancer": replace(_CUSUM, at_balancers=True),
     "autoencoder": Entry("detector.baselines.autoencoder:Autoencoder", needs_labels=False, anomaly=True),
     "any_flow": Entry("detector.baselines.rules:AnyFlow", needs_labels=False, simple=True, knows_hosts=True),
+    "suricata": Entry("detector.outside.alerts:Outside", SuricataOptions, needs_labels=False, outside=True),
     "always": Entry("detector.baselines.rules:Always", needs_labels=False, simple=True),
 }
 
@@ -135,6 +143,10 @@ class Choice(Settings):
     @property
     def entry(self) -> Entry | None:
         return CATALOGUE.get(self.use)
+
+    @property
+    def outside(self) -> bool:
+        return bool(self.entry and self.entry.outside)
 
     def options(self) -> Any:
         extra = self.model_extra or {}

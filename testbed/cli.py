@@ -114,12 +114,19 @@ def schema() -> None:
 @app.command()
 def score(
     run: RunFolder,
-    detector: Annotated[list[str], typer.Option(metavar="NAME", help="A built-in, or FILE.py:Class. Repeatable.")],
+    detector: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A built-in, or FILE.py:Class. Repeatable.")
+    ] = None,
+    alerts: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Another IDS's alerts, as JSON or CSV. Repeatable.")
+    ] = None,
     out: Out = None,
 ) -> None:
     """Try other detectors on a finished run's windows.
 
+    \b
     testbed score runs/dos-20270102-120000 --detector mine.py:Busy
+    testbed score runs/dos-20270102-120000 --alerts eve.json
     """
     from testbed.results.terminal import show_detectors
     from testbed.system.progress import console, watching
@@ -128,7 +135,9 @@ def score(
         from testbed.commands.score import rescore
         from testbed.system.worker import isolated
 
-        folder, metrics = isolated(detector, partial(rescore, run, detector, out), view)
+        folder, metrics = isolated(
+            detector or [], partial(rescore, run, detector or [], out, alerts=alerts or []), view
+        )
     show_detectors(metrics["recorded"] | metrics["detectors"])
     console.print("\n".join(metrics["notes"]))
     console.print(f"Results: {folder}", soft_wrap=True)
@@ -221,16 +230,33 @@ def doctor() -> None:
 
 
 @app.command()
-def shell(scenario: ScenarioPath, changes: Changes = None, data: Data = None) -> None:
+def shell(
+    scenario: ScenarioPath,
+    changes: Changes = None,
+    data: Data = None,
+    live: Annotated[bool, typer.Option("--live", help="Run the scenario meanwhile, and save its results.")] = False,
+    out: Out = None,
+) -> None:
     """Open the Mininet prompt on a scenario's network.
 
+    \b
     sudo testbed shell dos
+    sudo testbed shell outage --live --set duration=10m
     """
     from testbed.config.scenario import open_scenario
     from testbed.engine.emulate.doctor import require_emulation
     from testbed.plan.site import open_site
     from testbed.system.progress import busy
 
+    if live:
+        from testbed.api import Results
+        from testbed.commands.shell import run_with_prompt
+
+        results = Results(run_with_prompt(open_scenario(scenario, changes or (), data or ()), out))
+        results.show()
+        raise typer.Exit(not results.valid)
+    if out:
+        raise InputError("--out: only a run has results; add --live")
     with busy("Preparing"):
         from testbed.engine.emulate.emulation import open_prompt
 

@@ -10,11 +10,13 @@ from collections import defaultdict
 
 import numpy as np
 
+from detector.outside.suricata import Rules
 from detector.plugins.check import check_plugin
 from notation import spoken
 from testbed.commands.memory import peak_mib
 from testbed.config.document import Document
 from testbed.config.scenario import cells, validate
+from testbed.plan.programs import require_folders
 from testbed.plan.seeds import Purpose
 from testbed.plan.site import Site, open_site
 from testbed.training.federation import Federations
@@ -35,10 +37,13 @@ def estimate(site: Site) -> dict[str, float]:
         for s, p in ((trained_on, Purpose.TRAIN), (site.foreseen, Purpose.VALIDATE))
     )
     Federations.check(trained_on)
+    require_folders(site.scenario)
     loaded, learners = open_models(site.foreseen), 0
     for choice in site.scenario.detectors.run:
         if not choice.entry:
             check_plugin(choice.use, choice.options())
+        if choice.outside:
+            Rules(choice.options().rules)
         learners += bool(choice.entry and choice.entry.needs_labels)
     settings = site.scenario.detectors
     trained = [choice for choice in settings.run if choice.label not in loaded]
@@ -106,6 +111,9 @@ def _commands(site: Site) -> list[str]:
         starts[listener.key].append((listener.host, command if listener.settings.run else "nginx"))
     for launch in site.launches:
         starts[launch.key].append((launch.host, f"`{shlex.join(launch.words)}` in {launch.folder}"))
+    for choice in (choice for choice in site.scenario.detectors.run if choice.outside):
+        command = f"Suricata with the rules of {choice.options().rules or 'the testbed'}"
+        starts[f"detectors.{choice.label}"] = [(node, command) for node in site.agents[site.placed(choice.label)]]
     lines = []
     for key, own in starts.items():
         (host, command), others = own[0], len({host for host, _ in own}) - 1

@@ -5,7 +5,9 @@ from typing import Any
 
 from testbed.config.scenario import Engine
 from testbed.engine.outcome import Outcome
+from testbed.engine.outside import take_alerts
 from testbed.engine.simulate.simulation import Simulation
+from testbed.engine.simulate.suricata import simulated_alerts
 from testbed.metrics.detector_entry import measure_all
 from testbed.metrics.faults import measure_faults, with_effects
 from testbed.metrics.gossip import deliveries, gossip_by_detector, measure_gossip
@@ -23,8 +25,8 @@ from testbed.training.federation import Federations
 from testbed.training.prepare import prepare, prepare_poisoning
 
 
-def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, Any]:
-    """Returns what it wrote to metrics.json."""
+def run_site(site: Site, engine: Engine, folder: Path, view: View, prompt: bool = False) -> dict[str, Any]:
+    """Returns what it wrote to metrics.json. `prompt` opens the Mininet prompt beside an emulation."""
     if engine == "emulate":
         from testbed.engine.emulate.doctor import require_emulation
 
@@ -40,16 +42,22 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
     if engine == "emulate":
         from testbed.engine.emulate.emulation import emulate
 
-        outcome = emulate(site, workload, models, truth, poisoning, view)
+        outcome = emulate(site, workload, models, truth, poisoning, view, prompt)
     else:
         outcome = Simulation(site, workload, models, truth, poisoning).finish(view.progress)
+        outcome.outside = {m.name: simulated_alerts(site, workload, m, view.progress) for m in models if m.rules}
+    if prompt:
+        notes.append("The prompt was open, and what was sent from it has no label.")
 
     view.progress("Scoring and saving", 0)
     outcome.invalid_reasons += federations.invalid_reasons
     truth = truth.until(outcome.decided.shape[1])
     delivered, costs = deliveries(site, outcome), gossip_by_detector(site, models, outcome)
+    take_alerts(site, truth, models, outcome)
     times = outcome.decided, outcome.alone
     detectors = measure_all(site, models, outcome.scores, outcome.opinions, *times, truth, outcome.transfers, costs)
+    for name, cost in outcome.costs.items():
+        detectors[name]["cost"] = cost
     faults = measure_faults(site, outcome, delivered)
     metrics: dict[str, Any] = {
         "scenario": site.scenario.name,
@@ -86,11 +94,8 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View) -> dict[str, 
 def _notes(site: Site, workload: Workload, outcome: Outcome, truth: Truth) -> list[str]:
     notes, recorded = [*site.plan.backbone.notes, *site.source.notes, *program_notes(site.scenario)], site.source.finite
     due = int(workload.flows["packets_out"].sum() + workload.flows["packets_back"].sum())
-    if (
-        recorded
-        and not site.listeners
-        and (unsent := due - outcome.packets["planned"] - outcome.packets.get("withheld", 0))
-    ):
+    unsent = due - outcome.packets["planned"] - outcome.packets.get("withheld", 0)
+    if recorded and unsent and not site.listeners:
         notes.append(f"{unsent:,} packets are not sent, as their flows outlast the run.")
     if not site.foreseen.attacks and not recorded and not site.scenario.detectors.training.scenario:
         notes.append("The scenario has no attack to learn from, so the detectors learnt from every built-in kind.")

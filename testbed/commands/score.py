@@ -10,12 +10,14 @@ import numpy as np
 import polars as pl
 
 from detector.classed_flows import NO_FLOWS
+from detector.outside.alerts import Alert
 from detector.settings import CATALOGUE
 from notation import InputError
 from testbed.config.document import Document, Place
 from testbed.engine.gossip_setup import head_start
 from testbed.engine.models import needs_of
 from testbed.engine.observation import observe, restarts
+from testbed.engine.outside import alerts_from_file, score_alerts, stand_in
 from testbed.engine.simulate.decisions import Decisions, explanations_of
 from testbed.engine.simulate.transfers import Surroundings
 from testbed.engine.window_meter import Reading, WindowMeter
@@ -35,7 +37,14 @@ _GIVEN = Place("--detector", Path())
 _BLOCK_S = 30  # of captured packets that are read at once
 
 
-def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -> tuple[Path, dict[str, Any]]:
+def rescore(
+    run: Path, detectors: Sequence[str], out: Path | None, view: View, alerts: Sequence[Path] = ()
+) -> tuple[Path, dict[str, Any]]:
+    """`alerts` are the files of outside detectors."""
+    if not detectors and not alerts:
+        raise InputError("there is nothing to score; give --detector NAME or --alerts FILE")
+    if "suricata" in detectors:
+        raise InputError("--detector suricata: it reads whole packets; list it in `detectors.run`, and run again")
     stored = RunFolder(run)
     written = stored.scenario()
     for key in ("baseline", "load", "thresholds"):  # they name the run's own detectors
@@ -44,14 +53,17 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
     for now, then in zip(data_files(recorded), stored.manifest.get("data", []), strict=False):
         if now["sha256"] != then["sha256"]:
             raise InputError(f"{run}: {now['name']} has changed since this run; restore it, or repeat the run")
-    written = written.changed("detectors.run", list(detectors), _GIVEN)
-    site = open_site(written)
+    site = recorded
+    if detectors:
+        written = written.changed("detectors.run", list(detectors), _GIVEN)
+        site = open_site(written)
+    outside = _read_alerts(recorded, alerts, [*site.placement, *stored.metrics["detectors"]])
     if unseen := [name for name in site.names if name not in recorded.names]:
         raise InputError(
             f"{run}: nothing was recorded at {unseen[0]}; run the scenario again with this detector listed"
         )
     with claim(out, f"{site.scenario.name}-rescored") as folder, written.locating():
-        models, notes = prepare(site, view.progress)
+        models, notes = prepare(site, view.progress) if detectors else ([], [])
         rows = {name: recorded.agent_of[site.agents[placed]] for name, placed in site.placement.items()}
         site = replace(
             recorded, placement={name: np.isin(np.arange(len(recorded.agents)), r) for name, r in rows.items()}
@@ -81,6 +93,14 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         notes.append(
             f"New detectors were scored offline, on the windows and gossip of the {stored.metrics['engine']}d run."
         )
+        reasons = explanations_of(decisions.values())
+        for name, raised in outside.items():
+            site.placement[name] = np.ones(len(site.agents), bool)
+            scored = score_alerts(site, truth, raised, site.counted[:, : heard.shape[1]], len(models))
+            models.append(stand_in(name))
+            scores[name], transfers[name] = scored.scores, scored.timing
+            reasons = np.concatenate([reasons, scored.explanations])
+            notes.append(f"The alerts of {name} came from a file, and were not calibrated to the budget.")
         metrics = {key: stored.metrics[key] for key in ("scenario", "engine", "valid", "invalid_reasons")} | {
             "run": str(run),
             "notes": notes + [f"That run is invalid: {reason}" for reason in stored.metrics["invalid_reasons"]],
@@ -89,10 +109,19 @@ def rescore(run: Path, detectors: Sequence[str], out: Path | None, view: View) -
         }
         with publishing(folder) as partial:
             score_table(site, models, scores).write_parquet(partial / "scores.parquet")
-            reasons = explanations_of(decisions.values())
             alert_table(site, models, reasons, decided, alone, transfers).write_parquet(partial / "alerts.parquet")
             write_json(partial / "metrics.json", metrics)
     return folder, metrics
+
+
+def _read_alerts(site: Site, files: Sequence[Path], taken: list[str]) -> dict[str, Sequence[Alert]]:
+    """By the name of each file."""
+    alerts: dict[str, Sequence[Alert]] = {}
+    for path in files:
+        if (name := path.name.partition(".")[0] or path.name) in (*taken, *alerts):
+            raise InputError(f'{path}: another detector is called "{name}"; rename the file')
+        alerts[name] = alerts_from_file(site, path)
+    return alerts
 
 
 def _replay(

@@ -86,6 +86,8 @@ class Detectors(Settings):
         for name in by_name:
             if labels and name not in labels:
                 raise ValueError(f'"{name}" is not in `detectors.run`; add it there, or {suggest(name, labels)}')
+            if any(choice.outside and choice.label == name for choice in info.data.get("run", [])):
+                raise ValueError(f'"{name}" has no model and no threshold; give its `rules`, with the counts filled in')
         return by_name
 
     @model_validator(mode="after")

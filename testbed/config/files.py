@@ -36,7 +36,7 @@ def with_paths(written: Document, change: Callable[[Key, str], str], root: Path 
             return f"{change(key, file)}:{name}"
         elif re.fullmatch(r"detectors\.run(\.\d+)?\.data(\.\d+)?", dotted):
             is_file = is_federated(_entry(written, key)[0].get("use"))
-        elif is_model(key):
+        elif is_model(key) or is_rules(written, key):
             is_file = True
         else:
             is_file = key in (TRAINING_SCENARIO, BACKBONE) or bool(re.fullmatch(_RECORDING, dotted))
@@ -85,6 +85,11 @@ def with_folders(written: Document) -> Document:
 
 def is_model(key: Key) -> bool:
     return key[:-1] == ("detectors", "load")
+
+
+def is_rules(written: Document, key: Key) -> bool:
+    entry, rest = _entry(written, key)
+    return entry.get("use") == "suricata" and rest == ("rules",)
 
 
 def files_of_model(folder: str) -> list[Path]:

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from detector.settings import CATALOGUE, Choice, Gossip, is_federated
-from notation import InputError, Name, Seconds, SettingError, Settings, suggest
+from notation import InputError, Name, Names, Seconds, SettingError, Settings, suggest
 from testbed.config import document
 from testbed.config.detectors import Detectors
 from testbed.config.document import Document, Key, Place
@@ -85,6 +85,8 @@ class Scenario(Settings):
     """How detectors talk to each other."""
     faults: list[Fault] = Field([], max_length=60)
     """What breaks, and when."""
+    pcaps: Names | None = None
+    """Hosts and balancers whose real packets an emulated run saves, payloads included."""
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Dotted keys and their values; every combination is run."""
 

@@ -44,6 +44,7 @@ class Model:
     needs: tuple[str, ...] = ()
     shares_bytes: bool = False
     counts: tuple[str, int] = ("", 0)  # its floats begin with so many counts, of the classes with that key
+    rules: str = ""  # Suricata's, if it stands in for that program
 
     @property
     def threshold(self) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from detector.classed_flows import NO_FLOWS
+from detector.outside.alerts import Alert
 
 MASK_BYTES = 32  # a bit for each place in a peer group
 
@@ -67,6 +68,8 @@ class Outcome:
     explanations: np.ndarray = field(default_factory=lambda: np.zeros(0, EXPLANATION))  # of alerts that begin
     results: np.ndarray | None = None  # RESULT by request; None without servers, or if a program was starved of CPU
     programs: list[dict[str, Any]] = field(default_factory=list)  # how each start of a program ended
+    outside: dict[str, list[Alert]] = field(default_factory=dict)  # by outside detector
+    costs: dict[str, dict[str, float]] = field(default_factory=dict)  # of one process of each, in an emulation
     outputs: dict[str, np.ndarray] = field(default_factory=dict)  # what programs wrote, by path in the results
 
 

@@ -47,8 +47,8 @@ def decision_times(
     model: Model, decided: np.ndarray, alone: np.ndarray, transfers: dict[str, GossipCost]
 ) -> np.ndarray:
     """A detector that shares nothing is timed by `alone`, which leaves out the wait for gossip, and one that shares
-    bytes by its own transfers."""
-    if model.shares_bytes:
+    bytes by its own transfers. An outside detector has its alerts' times there."""
+    if model.name in transfers:
         return transfers[model.name].deliveries["decided"]
     return decided if model.width else alone
 

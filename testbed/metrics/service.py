@@ -49,7 +49,8 @@ class Service:
 
 def measure_service(site: Site, workload: Workload, service: Service, detectors: dict[str, Any]) -> dict[str, Any]:
     """`detectors` is that part of metrics.json."""
-    attacks = sorted(workload.attack_times(), key=lambda attack: attack[1])
+    programs = {(own.key.partition(".")[2], own.start, own.end, own.end) for own in site.launches if own.attack}
+    attacks = sorted([*workload.attack_times(), *programs], key=lambda attack: (attack[1], attack[0]))
     attacked, disturbed, per_attack = np.zeros(len(service.flow), bool), np.zeros(len(service.flow), bool), []
     patience = max(listener.settings.patience for listener in site.listeners)
     for name, start, end, last in attacks:

@@ -72,9 +72,18 @@ def refuse_programs(scenario: Scenario) -> None:
     """For a simulated run."""
     for key in scenario.programs:
         raise SettingError(key, f"simulation cannot run a program; emulate, or leave it out with --set {key}=null")
+    if scenario.pcaps:
+        raise SettingError("pcaps", "simulation has no real packets; emulate, or use `testbed export` afterwards")
     for key in _own_servers(scenario):
         advice = f"emulate, or take it for nginx with --set {key}.run=null"
         raise SettingError(f"{key}.run", f"simulation cannot run your own server; {advice}")
+
+
+def require_folders(scenario: Scenario) -> None:
+    folders = {f"servers.{name}": server.folder for name, server in scenario.servers.items() if server.run}
+    for key, folder in (folders | {key: program.folder for key, program in scenario.programs.items()}).items():
+        if not folder.is_dir():
+            raise SettingError(f"{key}.folder", f'no folder "{folder}"; paths are relative to the file that names them')
 
 
 def program_notes(scenario: Scenario) -> list[str]:

@@ -109,6 +109,11 @@ class Site:
     def launches(self) -> list[Launch]:
         return plan_launches(self.scenario, self.plan, self.duration)
 
+    @cached_property
+    def tapped(self) -> list[int]:
+        """The nodes whose packets are saved."""
+        return self.plan.resolve(self.scenario.pcaps or [], "pcaps", balancers=True)
+
     @property
     def runs_programs(self) -> bool:
         """Servers or others, so that the hosts' kernels take part in the traffic."""
@@ -413,6 +418,13 @@ def _check(site: Site) -> None:
         raise SettingError("slowdown", f"{problem}; remove it, and lower the rates if the run is invalid")
     if site.plan.forwards:
         _check_ports(site)
+    watched = {"pcaps": site.tapped}
+    for number, choice in enumerate(site.scenario.detectors.run):
+        if choice.outside:
+            watched[f"detectors.run.{number}"] = site.agents[site.placed(choice.label)].tolist()
+    for key, nodes in watched.items():
+        if max(nodes, default=0) >= site.plan.hosts + len(site.plan.balancers):
+            raise SettingError(key, f"it captures only on hosts and balancers; leave out {site.plan.names[max(nodes)]}")
     flows, packets = site.estimate()
     for what, count, limit in (
         ("flows", flows, MAX_FLOWS),

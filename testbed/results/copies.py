@@ -17,6 +17,7 @@ from testbed.config.files import (
     files_of_model,
     is_model,
     is_option,
+    is_rules,
     locate,
     plain_word_files,
     with_paths,
@@ -25,7 +26,19 @@ from testbed.config.scenario import Scenario, open_scenario, validate
 
 MOST_OPTION_BYTES = 16 << 20  # for each file that a detector's options name
 # A copy under one of these names would be in the way of the results.
-_TAKEN = {"detectors", "scenarios", "packets", "figures", "tables", "cells", "models", "loaded", "backbones"}
+_TAKEN = {
+    "detectors",
+    "scenarios",
+    "packets",
+    "figures",
+    "tables",
+    "cells",
+    "models",
+    "loaded",
+    "backbones",
+    "programs",
+    "pcaps",
+}
 
 
 class Copies:
@@ -67,6 +80,8 @@ class Copies:
             wanted = f"loaded/{_safe(key[-1])}"
         elif key == TRAINING_SCENARIO:
             wanted = f"scenarios/{Path(file).stem}.yaml"
+        elif is_rules(written, key):
+            wanted = f"detectors/{Path(file).name}"
         elif key == BACKBONE:
             wanted = f"backbones/{Path(file).name}"
         elif is_option(written, key) and Path(file).stat().st_size <= MOST_OPTION_BYTES:

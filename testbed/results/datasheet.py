@@ -28,6 +28,10 @@ The pcaps are **rebuilt from the run's schedule, not captured**. Both hold every
 to be sent: no link delay, loss, gossip or ARP. `before-nat.pcap` has the clients' view of the addresses, and
 `after-nat.pcap` the servers', past any NAT and balancer. Ports are the same in both, so a packet's flow and
 label follow from its addresses, ports and time. MAC addresses are derived from IP addresses."""
+_REAL = """\
+This run had servers or programs, whose packets its schedule does not hold, so there are no pcaps here. `flows` has
+the flows to servers **as they were planned**, and none of a program's.
+The scenario's `pcaps` saves the real packets."""
 
 
 def write_datasheet(folder: Path, stored: RunFolder, rows: Mapping[str, int], labels: pl.Series, full: bool) -> None:
@@ -49,6 +53,8 @@ def write_datasheet(folder: Path, stored: RunFolder, rows: Mapping[str, int], la
     if any(name.endswith(".pcap") for name in rows):
         payloads = "Payloads are zeros." if full else "Frames are cut after their headers, and keep their true length."
         lines.append(f"\n{_CAPTURES} {payloads}")
+    if "service" in metrics or "programs" in metrics:
+        lines.append(f"\n{_REAL}")
     lines.append("\n## Source\n")
     if not manifest["data"]:
         lines.append("All traffic is generated. Attacks are shapes (flags, sizes, timing), and hold no exploit.")

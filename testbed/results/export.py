@@ -1,10 +1,9 @@
 """`export`: a finished run as a labelled data set, rebuilt from its folder alone."""
 
 import re
-import struct
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -18,18 +17,17 @@ from testbed.system.output_folder import claim, publishing
 from testbed.system.progress import Progress
 from topology.links import SIGHTING
 from topology.plan import MAC_PREFIX, Plan, dotted
-from traffic import frames
-from traffic.flows import FLOW, ICMP, OTHER, OTHER_HEADERS, PLANNED, TCP, TCP_HEADERS, UDP
+from traffic.flows import FLOW, ICMP, OTHER, PLANNED, TCP, UDP
 from traffic.outages import OUTAGE, Outages
 from traffic.readers.logs.formats import FORMULA
 from traffic.readers.states import STATES
+from traffic.servers.pcap import FILE_HEADER, RECORD_HEADER, header_bytes, records
 
 TableFormat = Literal["csv", "parquet"]
 Pcap = Literal["headers", "full", "none"]
 MAX_PCAP_BYTES = 4 << 30  # of each file
 _CAPTURES = {"before-nat.pcap": "client", "after-nat.pcap": "server"}  # whose view of the addresses each has
-_PCAP_HEADER = struct.pack("<IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, 65535, 1)  # nanoseconds, Ethernet
-_RECORD_BYTES, _BATCH = 16, 1 << 14  # before each frame; packets written at once
+_BATCH = 1 << 14  # packets written at once
 _STEP_S = 1.0
 
 
@@ -40,6 +38,8 @@ def export_run(run: Path, out: Path | None, layout: TableFormat, pcap: Pcap, pro
     nodes, windows = stored.table("nodes"), stored.table("windows")
     workload = _workload(stored, windows["window"].n_unique())
     flows = _as_sent(workload, progress)
+    if "service" in stored.metrics or "programs" in stored.metrics:  # the schedule does not hold their packets
+        pcap = "none"
     if pcap != "none" and (size := _pcap_bytes(flows, pcap)) > MAX_PCAP_BYTES:
         problem = f"each pcap would take {size / 2**30:,.1f} GiB, over the limit of {MAX_PCAP_BYTES >> 30} GiB"
         raise InputError(f"{run}: {problem}; add --pcap {'headers' if pcap == 'full' else 'none'}")
@@ -152,12 +152,8 @@ def _write_table(table: pl.DataFrame, path: Path) -> None:
 
 def _pcap_bytes(flows: np.ndarray, pcap: Pcap) -> int:
     packets = flows["packets_out"].astype(np.int64) + flows["packets_back"]
-    kept = flows["bytes_out"] + flows["bytes_back"] if pcap == "full" else packets * _header_bytes(flows["proto"])
-    return len(_PCAP_HEADER) + int(kept.sum() + packets.sum() * (_RECORD_BYTES + ETHERNET))
-
-
-def _header_bytes(proto: np.ndarray) -> np.ndarray:
-    return np.where(proto == TCP, TCP_HEADERS, OTHER_HEADERS)
+    kept = flows["bytes_out"] + flows["bytes_back"] if pcap == "full" else packets * header_bytes(flows["proto"])
+    return len(FILE_HEADER) + int(kept.sum() + packets.sum() * (RECORD_HEADER.size + ETHERNET))
 
 
 def _write_pcaps(folder: Path, workload: Workload, nodes: pl.DataFrame, pcap: Pcap, progress: Progress) -> int:
@@ -167,7 +163,7 @@ def _write_pcaps(folder: Path, workload: Workload, nodes: pl.DataFrame, pcap: Pc
     with ExitStack() as stack:
         files = {end: stack.enter_context((folder / name).open("wb")) for name, end in _CAPTURES.items()}
         for file in files.values():
-            file.write(_PCAP_HEADER)
+            file.write(FILE_HEADER)
         for number, planned in enumerate(workload.packets(_STEP_S)):
             for first in range(0, len(planned), _BATCH):
                 batch = planned[first : first + _BATCH]
@@ -175,21 +171,7 @@ def _write_pcaps(folder: Path, workload: Workload, nodes: pl.DataFrame, pcap: Pc
                 sightings["time"], sightings["row"] = batch["time"], np.arange(len(batch))
                 for end, file in files.items():
                     sightings["node"] = workload.flows[end][batch["flow"]]
-                    _write_frames(file, workload.seen(batch, sightings, plan), pcap)
+                    file.write(records(workload.seen(batch, sightings, plan), MAC_PREFIX, pcap == "full"))
             count += len(planned)
             progress("Writing the pcaps", min((number + 1) * _STEP_S / workload.duration, 1))
     return count
-
-
-def _write_frames(file: BinaryIO, packets: np.ndarray, pcap: Pcap) -> None:
-    length = packets["size"].astype(np.int64) + ETHERNET
-    kept = length if pcap == "full" else _header_bytes(packets["proto"]) + ETHERNET
-    seconds, nanoseconds = np.divmod(np.rint(packets["time"] * 1e9).astype(np.int64), 10**9)
-    records = np.stack([seconds, nanoseconds, kept, length], axis=1).astype("<u4").view(np.uint8)
-    macs = (packets[end].astype(np.int64) | MAC_PREFIX for end in ("src", "dst"))
-    heads = np.hstack([records, frames.headers(packets, *macs)])
-    ends, offsets = np.cumsum(_RECORD_BYTES + kept), np.arange(heads.shape[1])
-    inside = offsets < (_RECORD_BYTES + kept)[:, None]
-    data = np.zeros(ends[-1], np.uint8)  # the filler is zeros
-    data[((ends - _RECORD_BYTES - kept)[:, None] + offsets)[inside]] = heads[inside]
-    file.write(data.data)

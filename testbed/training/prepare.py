@@ -20,6 +20,7 @@ from testbed.training.data_set import DataSet
 from testbed.training.federation import Federations
 from testbed.training.saved_models import open_models
 from testbed.training.sizing import training_site
+from testbed.training.suricata import suricata_model
 from testbed.training.trainer import Trainer
 
 
@@ -40,6 +41,8 @@ def prepare(site: Site, progress: Progress, federations: Federations | None = No
         for choice in site.scenario.detectors.run:
             if choice.label in ready:
                 models.append(ready[choice.label])
+            elif choice.outside:
+                models.append(suricata_model(choice, data_sets[2]))
             elif choice.label in saved:
                 models.append(Trainer(choice, *data_sets).loaded(saved[choice.label]))
                 notes.append(_note_on_loading(site, choice.label))
@@ -67,10 +70,11 @@ def _note_on_loading(site: Site, name: str) -> str:
 
 
 def _sure_to_be_cached(site: Site) -> list[Choice]:
-    """Not a user's class, a saved model or a federation, nor what a recording's labels may rule out."""
+    """Not a user's class, a saved model, a federation or Suricata, nor what a recording's labels may rule out."""
     settings = site.scenario.detectors
     built_in = [(choice, choice.entry) for choice in settings.run if choice.entry and choice.label not in settings.load]
-    return [c for c, entry in built_in if not entry.federated and not (site.source.finite and entry.needs_labels)]
+    own = [(choice, entry) for choice, entry in built_in if not entry.federated and not entry.outside]
+    return [choice for choice, entry in own if not (site.source.finite and entry.needs_labels)]
 
 
 def _data_sets(site: Site, progress: Progress) -> tuple[DataSet, DataSet, DataSet]:

@@ -31,6 +31,9 @@ def run_audit(written: Document, out: Path | None, view: View) -> tuple[Path, di
     site = open_site(written).foreseen
     with claim(out, f"{site.scenario.name}-audit") as folder, written.locating():
         models, notes = prepare(site, view.progress)
+        notes += [f"{model.name} is a program of its own, and was not audited." for model in models if model.rules]
+        if not (models := [model for model in models if not model.rules]):
+            raise SettingError("detectors.run", "Suricata cannot be audited; add another detector")
         audit = Audit(site if site.attacks else replace(site, attacks=training_attacks(site)), models)
         if not audit.attacked.truth.attacks:
             advice = "monitor the hosts under attack or, if a recording's scored part has none, add one under `attacks`"

@@ -13,7 +13,8 @@ from typing import get_args
 
 import numpy as np
 
-from notation import RunError
+from notation import RunError, SettingError
+from testbed.plan.programs import require_folders
 from testbed.plan.site import Site
 from testbed.system.installed import find_program
 from topology import netem, rules, seal
@@ -90,6 +91,9 @@ def require_emulation(site: Site) -> None:
         )
     if any(not listener.settings.run for listener in site.listeners):
         find_program("nginx")
+    require_folders(site.scenario)
+    if site.scenario.slowdown != 1 and any(choice.outside for choice in site.scenario.detectors.run):
+        raise SettingError("slowdown", "Suricata's rules count real seconds; remove it, or use --engine simulate")
     shaped = any(is_shaped(phase.links).any() for phase in site.timeline)
     translated = bool(site.plan.nats or site.plan.balancers)
     partitioned = any(phase.sides.any() for phase in site.timeline)

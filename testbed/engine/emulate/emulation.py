@@ -19,11 +19,13 @@ from testbed.engine.emulate.follow import follow
 from testbed.engine.emulate.live.job import Clock, Job
 from testbed.engine.emulate.live.logs import Log, Logs
 from testbed.engine.emulate.programs import collect_programs
+from testbed.engine.emulate.terminal import lent_terminal
 from testbed.engine.emulate.validity import check_validity, clock_steps, decisions_before_step
 from testbed.engine.gossip_setup import message_width
 from testbed.engine.models import Model
 from testbed.engine.observation import PacketCounts, observe
 from testbed.engine.outcome import DATAGRAM, MASK_BYTES, GossipCost, Outcome
+from testbed.engine.outside import suricata_sensors
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.site import Site
@@ -44,14 +46,23 @@ def open_prompt(site: Site) -> int:
 
 
 def emulate(
-    site: Site, workload: Workload, models: Sequence[Model], truth: Truth, poisoning: Poisoning | None, view: View
+    site: Site,
+    workload: Workload,
+    models: Sequence[Model],
+    truth: Truth,
+    poisoning: Poisoning | None,
+    view: View,
+    prompt: bool = False,
 ) -> Outcome:
+    """With `prompt`, the Mininet prompt is open on this terminal meanwhile."""
     message_width(models)
     counts, busiest, queued = _expect(site, workload, view)
     with ExitStack() as stack:
         programs = [(own.key, own.host) for own in site.listeners] + [(own.key, own.host) for own in site.launches]
-        logs = Logs(len(models), programs)
+        programs += [(key, node) for key, node, _ in suricata_sensors(site, models)]
+        logs = Logs(len(models), programs, site.tapped)
         stack.callback(logs.close)
+        terminal = stack.enter_context(lent_terminal(logs)) if prompt else None
         secrets = [Log(), Log(), Log()]
         for log, secret in zip(secrets, (workload, truth, poisoning), strict=True):
             stack.callback(os.close, log.descriptor)
@@ -60,13 +71,23 @@ def emulate(
         # Pieces of bytes pass through the ring too, both ways, and so do the requests for them.
         transfers = sum(model.shares_bytes for model in models) * max(map(len, site.peer_groups))
         busiest += 3 * piece_count(MOST_BYTES) * transfers
-        if site.launches:
+        if site.launches or prompt:
             busiest += _PROGRAM_PACKETS
         ring = int(np.clip(2 * busiest * max(1, 1 / site.window), *_RING_FRAMES))
-        job = Job(replace(site, source=Source()), list(models), workload.port_maps, ring, logs, *secrets)
+        job = Job(
+            replace(site, source=Source()),
+            list(models),
+            workload.port_maps,
+            ring,
+            logs,
+            secrets[0],
+            secrets[1],
+            secrets[2],
+            terminal,
+        )
         view.progress("Starting the network", 0)
         display = _Display(job, view)
-        descriptors = [log.descriptor for log in secrets]
+        descriptors = [*(log.descriptor for log in secrets), *(terminal or ())]
         status, printed = follow(
             "testbed.engine.emulate.live.supervisor", job, descriptors, display.look, display.interrupt
         )
@@ -83,9 +104,8 @@ def emulate(
             outcome.invalid_reasons.append(f"the supervisor ended with status {status}")
         if printed:
             outcome.health["output"] = printed
-        if site.runs_programs:
-            collect_programs(site, workload, logs, outcome)
-        if interrupted or site.runs_programs:  # then the simulated pass does not say which packets were due
+        collect_programs(site, workload, models, logs, outcome)
+        if interrupted or job.open_hosts:  # then the simulated pass does not say which packets were due
             check_validity(site, outcome, logs, None, None, False)
         else:
             sound = len(site.timeline) == 1 and not site.timeline[0].stopped.any() and not site.plan.links["loss"].any()

@@ -24,6 +24,7 @@ def build_network(scenario: Scenario, addresses: list[str], flows: np.ndarray) -
     used, watched = np.unique([flows["client"], flows["target"]]), _recorded_hosts(addresses, flows)
     detectors, streams = scenario.detectors, [*scenario.traffic.values(), *scenario.attacks.values()]
     lists = [detectors.hosts, *(c.hosts for c in detectors.run), *(n for s in streams for n in (s.source, s.to))]
+    lists += [scenario.pcaps, *(server.hosts for server in scenario.servers.values())]
     real = {addresses[row] for row in (used if len(used) <= MOST_HOSTS else watched)}
     everyone = {addresses[row] for row in used}
     real |= {name for names in lists for name in names or ()} & everyone

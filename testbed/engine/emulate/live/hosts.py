@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from testbed.engine.emulate.live.unprivileged import program_ids
 from testbed.plan.site import Site
+from testbed.system.installed import unprivileged_ids
 from topology import seal
 from topology.network import Network
 from topology.plan import LIVE_PORT
@@ -30,7 +30,7 @@ _UNMUTE = "rule del pref 2\nrule del pref 2\nlink set eth0 gso_max_segs 1\n"
 
 def open_hosts(network: Network, site: Site) -> None:
     """Hosts answer every packet but the scheduled frames, which the sender marks."""
-    group = program_ids()[1]
+    group = unprivileged_ids()[1]
     settings = _SETTINGS | {"ping_group_range": f"{group} {group}"}
     for host in range(site.plan.hosts):
         ports = [listener.settings.port for listener in site.listeners if listener.host == host]
@@ -40,6 +40,9 @@ def open_hosts(network: Network, site: Site) -> None:
                     path.write_text(str(value))
             seal.call(["nft", "-f", "-"], _rules(ports))
             seal.call(["ip", "-batch", "-"], _UNMUTE)
+    for nat in site.plan.nats:  # real pings need its connection tracking, which scheduled ones must bypass
+        with network.inside(nat):
+            seal.call(["nft", "insert rule ip planned inbound meta l4proto icmp ip dscp 0 accept"])
 
 
 def _rules(ports: list[int]) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,14 @@ from testbed.engine.models import Model
 from testbed.plan.site import Site
 
 _SMALLEST_STEP_NS = 1_000_000  # gossip latency is reported in milliseconds
+
+
+class Terminal(NamedTuple):
+    """The descriptors for a prompt."""
+
+    input: int
+    output: int
+    interrupts: int  # a byte comes for each Ctrl-C
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,12 @@ class Job:
     workload: Log  # pickled; only the sender loads it, so the labels are never in an agent's memory
     truth: Log  # pickled, for the analyst alone
     poisoning: Log  # pickled, for liars alone
+    terminal: Terminal | None = None
+
+    @property
+    def open_hosts(self) -> bool:
+        """The hosts' kernels take part in the traffic."""
+        return self.site.runs_programs or bool(self.terminal)
 
     @property
     def end(self) -> float:

@@ -50,15 +50,10 @@ class Log:
         with open(self.descriptor, "rb", closefd=False) as file:
             return np.memmap(file, self.dtype, "r", shape=count)[first:].view(np.ndarray)
 
-    def last_lines(self) -> str:
-        """Of a program's output, with nothing in them that a terminal would obey."""
-        lines = self.read()[-2000:].tobytes().decode(errors="replace").strip().splitlines()[-10:]
-        return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
-
 
 class Logs:
-    def __init__(self, detectors: int, programs: Iterable[tuple[str, int]] = ()) -> None:
-        """`programs` are the key and the host of each server and program."""
+    def __init__(self, detectors: int, programs: Iterable[tuple[str, int]] = (), tapped: Iterable[int] = ()) -> None:
+        """`programs` are the key and the node of each server and other program. The `tapped` nodes get pcaps."""
         # The last three are real CPU seconds.
         self.decisions = Log(
             [
@@ -74,10 +69,12 @@ class Logs:
         self.explanations, self._notes = Log(EXPLANATION), Log()
         self.results, self.connections = Log(RESULT), Log(SLICE)  # of the requests to servers
         self.outputs = {program: Log() for program in dict.fromkeys(programs)}
+        self.pcaps = {node: Log() for node in tapped}
 
     @property
     def descriptors(self) -> list[int]:
-        return [log.descriptor for log in (*vars(self).values(), *self.outputs.values()) if isinstance(log, Log)]
+        logs = [*vars(self).values(), *self.outputs.values(), *self.pcaps.values()]
+        return [log.descriptor for log in logs if isinstance(log, Log)]
 
     def note(self, topic: str, value: Any) -> None:
         self._notes.append(bytearray(json.dumps([topic, value]).encode() + b"\n"))

@@ -24,7 +24,7 @@ _SLICE_S = 0.05  # built in one go
 def run_sender(job: Job, wires: Mapping[int, socket.socket], wait_for_start: Callable[[], Clock]) -> None:
     workload: Workload = pickle.loads(job.workload.read().data)
     workload = workload.as_frames(with_syns=True)
-    sender = Sender(job.site.plan, workload, wires, marked=job.site.runs_programs)
+    sender = Sender(job.site.plan, workload, wires, marked=job.open_hosts)
     next(workload.packets(_SLICE_S), None)  # loads the compiled code
     list(sender.send([np.zeros(0, PLANNED)], Clock(0, 1)))
     clock = wait_for_start()

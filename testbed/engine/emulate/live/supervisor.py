@@ -12,6 +12,7 @@ import select
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,8 +22,10 @@ from testbed.engine.emulate.live.analyst import run_analyst
 from testbed.engine.emulate.live.clients import run_clients
 from testbed.engine.emulate.live.hosts import open_hosts
 from testbed.engine.emulate.live.job import Clock, ClockWatch, Job
+from testbed.engine.emulate.live.pcaps import run_pcaps
 from testbed.engine.emulate.live.processes import Processes, Stopped, Task, main
 from testbed.engine.emulate.live.programs import Programs
+from testbed.engine.emulate.live.prompt import prompt_task
 from testbed.engine.emulate.live.sender import run_sender
 from testbed.engine.emulate.live.unprivileged import mount_scratch
 from testbed.plan.timeline import Phase
@@ -75,8 +78,9 @@ class Supervisor:
         self._network = Network(job.site.plan, job.site.timeline, slowdown, job.site.scenario.seed % 2**32)
         self._processes, self._start = Processes(self._network, job.logs), _Barrier(slowdown)
         self._network.arm(job.port_maps)
-        if job.site.runs_programs:
+        if job.open_hosts:
             open_hosts(self._network, job.site)
+        if job.logs.outputs:
             mount_scratch()
         self._agents: dict[int, int] = {}  # their pids
         self._key = secrets.token_bytes(32)
@@ -113,13 +117,19 @@ class Supervisor:
         wires = {host: self._network.wire_socket(host) for host in range(job.site.plan.hosts)}
         keeps = [*start.descriptors, job.workload.descriptor, *(wire.fileno() for wire in wires.values())]
         tasks = [Task("the sender", lambda: run_sender(job, wires, start.wait), keeps=keeps)]
-        hosts = [self._network.namespace(self._network.name(host)) for host in range(job.site.plan.hosts)]
-        if job.site.runs_programs:
-            keeps = [*start.descriptors, *hosts]
-            tasks.append(Task("the programs", lambda: Programs(job, hosts).run(start.wait), keeps=keeps))
+        nodes = range(job.site.plan.hosts + len(job.site.plan.balancers))
+        spaces = [self._network.namespace(self._network.name(node)) for node in nodes]
+        keeps = [*start.descriptors, *spaces]
+        if job.logs.outputs:
+            tasks.append(Task("the programs", lambda: Programs(job, spaces).run(start.wait), keeps=keeps))
+        if job.logs.pcaps:
+            tasks.append(Task("the pcap writer", lambda: run_pcaps(job, spaces, start.wait), keeps=keeps))
         if job.site.listeners:
-            keeps = [*start.descriptors, job.workload.descriptor, *hosts]
-            tasks.append(Task("the clients", lambda: run_clients(job, hosts, start.wait), keeps=keeps))
+            keeps = [*keeps, job.workload.descriptor]
+            tasks.append(Task("the clients", lambda: run_clients(job, spaces, start.wait), keeps=keeps))
+        if job.terminal:
+            prompt = prompt_task(job, self._network, job.terminal, start.wait)
+            tasks.append(replace(prompt, keeps=[*prompt.keeps, *start.descriptors]))
         if job.site.deployment.lag:
             keeps = [*start.descriptors, job.truth.descriptor]
             tasks.append(Task("the analyst", lambda: run_analyst(job, self._verdicts, start.wait), keeps=keeps))

@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from testbed.system.installed import find_program
+from testbed.system.installed import find_program, unprivileged_ids
 from topology import seal
 
-_NOBODY = 65534
 _SCRATCH = Path("/run")
-_NO_RIGHTS = ["setpriv", "--no-new-privs", "--bounding-set=-all", "--inh-caps=-all"]
+# A program gains no capability, by its user or by its file. `ping` would not start without net_raw in the bounding set.
+_NO_RIGHTS = ["--no-new-privs", "--securebits=+noroot,+noroot_locked", "--bounding-set=-all,+net_raw"]
 
 
 def mount_scratch() -> None:
@@ -21,17 +21,10 @@ def mount_scratch() -> None:
     seal.call(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", str(_SCRATCH)])
 
 
-def program_ids() -> tuple[int, int]:
-    """The user and group of programs: those who gave the command, also under sudo, or `nobody` if that is root."""
-    if Path("/proc/self/uid_map").read_text().split()[2] == "1":  # this root is only another name for that user
-        return 0, 0
-    return int(os.environ.get("SUDO_UID", 0)) or _NOBODY, int(os.environ.get("SUDO_GID", 0)) or _NOBODY
-
-
 class Launcher:
     def __init__(self) -> None:
         seal.require()
-        self._user, self._group = program_ids()
+        self._user, self._group = unprivileged_ids()
         self._home = self.scratch()
 
     def scratch(self) -> Path:
@@ -46,8 +39,8 @@ class Launcher:
             shutil.copy(find_program(name), copy)
         return str(copy)
 
-    def start(self, words: list[str], folder: Path, output: int) -> subprocess.Popen:
-        """In this thread's network namespace, and in a session of its own."""
+    def start(self, words: list[str], folder: Path, output: int, captures: bool = False) -> subprocess.Popen:
+        """In this thread's network namespace, and a process group of its own. One that `captures` may read packets."""
         if not shutil.which(folder / words[0] if "/" in words[0] else words[0]):
             raise OSError(f'there is no program "{words[0]}"; install it, or give its path')
         # Proxies lie outside the seal, and the path of this Python's modules is not the program's.
@@ -56,9 +49,12 @@ class Launcher:
             for name, value in os.environ.items()
             if not name.lower().endswith("_proxy") and name != "PYTHONPATH"
         }
-        environment |= {"HOME": str(self._home), "TMPDIR": str(self._home), "PYTHONUNBUFFERED": "1"}
+        environment |= {"HOME": str(self._home), "TMPDIR": str(self._home), "PYTHONUNBUFFERED": "1", "TZ": "UTC"}
         identity = [f"--reuid={self._user}", f"--regid={self._group}", "--clear-groups"] if self._user else []
+        kept = "-all,+net_raw" if captures else "-all"
+        rights = [*_NO_RIGHTS, f"--inh-caps={kept}", f"--ambient-caps={kept}"]
+        os.fchmod(output, 0o666)  # it has no name, and a program may open it anew as /dev/stdout
         # `env` looks the program up after the rights have gone, so it passes over those that the user cannot run.
-        command = [*_NO_RIGHTS, *identity, "--", "env", "--", *words]
+        command = ["setpriv", *rights, *identity, "--", "env", "--", *words]
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        return subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **streams)
+        return subprocess.Popen(command, cwd=folder, env=environment, process_group=0, **streams)
