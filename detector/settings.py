@@ -6,9 +6,9 @@ scenario does not load torch.
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Discriminator, Field, Tag, field_validator, model_validator
 
 from detector.federated.settings import FederatedOptions
 from notation import Name, Names, Seconds, Settings, suggest
@@ -158,16 +158,25 @@ class Choice(Settings):
         return self
 
 
+_Graph = Annotated[
+    Annotated[Literal["pool", "subnet", "learned", "all", "organisation"], Tag("[word]")]
+    | Annotated[list[Names], Field(min_length=1), Tag("[lists]")],
+    Discriminator(lambda graph: "[lists]" if isinstance(graph, list) else "[word]"),
+]
+
+
 class Gossip(Settings):
     fanout: int = Field(3, ge=1, le=16)
     """Peers sent to in each round."""
     deadline: Seconds = Field(1.0, ge=_LEAST_DEADLINE_S)
     """A host decides when every peer's message is in, or this long after the window's end. Keep it under a window.
-    With a window under 3 s, the default is a third of the window, and at least 50 ms."""
+    With a window under 3 s, the default is a third of the window, and at least 50 ms. Between far peers it
+    grows to 8 times the longest path, within 90% of the window."""
     protocol: Literal["tree", "published"] = "tree"
     """`published` pushes to random peers for log2 N rounds, with no repair."""
-    graph: Literal["pool", "subnet", "learned"] = "pool"
-    """Who is whose peer. `pool` is `subnet`, but for a balancer's backends in several subnets, which join up."""
+    graph: _Graph = "pool"
+    """Who is whose peer. `pool` is `subnet`, but for a balancer's backends in several subnets, which join up.
+    Or `learned`; `all`, which is the default where there are `organisations`; `organisation`; or lists of hosts."""
     neighbours: int = Field(128, ge=2, le=256)
     """The most hosts that exchange messages with each other. More are dealt into samples."""
 
@@ -175,4 +184,7 @@ class Gossip(Settings):
         """With a deadline that suits that window, unless one was given."""
         if "deadline" in self.model_fields_set:
             return self
-        return self.model_copy(update={"deadline": min(self.deadline, max(round(window / 3, 3), _LEAST_DEADLINE_S))})
+        deadline = min(self.deadline, max(round(window / 3, 3), _LEAST_DEADLINE_S))
+        suited = self.model_copy(update={"deadline": deadline})
+        suited.model_fields_set.discard("deadline")  # long paths may yet lengthen it
+        return suited

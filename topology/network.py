@@ -101,9 +101,8 @@ class Network:
         for name, balancer in plan.balancers.items():
             self._nft(name, rules.live_balancer(plan, balancer))
         if self._taps:
-            self.relay = Relay(
-                [tap for link in sorted(self._taps) for tap in self._taps[link]], plan.links[self._shaped], seed
-            )
+            taps = [tap for link in sorted(self._taps) for tap in self._taps[link]]
+            self.relay = Relay(taps, plan.links[self._shaped], seed, catch_up=bool(plan.backbone.wan))
         self.apply(plan.conditions())
         self.mininet.built = True
 

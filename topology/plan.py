@@ -75,6 +75,7 @@ class Plan:
     carriers: list[int] = field(default_factory=list)
     forwards: dict[int, set[int]] = field(default_factory=dict)  # by hidden node: the ports that its NAT forwards
     sensors: dict[str, int] = field(default_factory=dict)  # nodes
+    organisations: dict[str, list[int]] = field(default_factory=dict)  # their hosts
     backbone: Backbone = field(init=False)
     routes: np.ndarray = field(init=False)  # with every link up
     address: np.ndarray = field(init=False)  # by node
@@ -216,6 +217,12 @@ class Plan:
     def gossip_port(self, host: int) -> int:
         """The port that a hidden host's NAT forwards to its detector."""
         return LIVE_PORT + 1 + int(np.count_nonzero(self.nat[:host] == self.nat[host]))
+
+    def gossip_endpoint(self, sender: int, receiver: int) -> tuple[str, int]:
+        """The address and port at which one host's detector reaches another's."""
+        if self.hidden(receiver, sender):
+            return dotted(self.nats[self.gateway_of(receiver)]), self.gossip_port(receiver)
+        return dotted(self.address[receiver]), LIVE_PORT
 
     def conditions(self) -> Conditions:
         return Conditions(0.0, self.links.copy(), np.zeros((2, self.hosts), np.int64), self.routes)

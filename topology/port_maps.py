@@ -82,8 +82,8 @@ def assign_ports(
     destination = np.where(shared, nodes, port_maps["server"])
     source = sources(plan, port_maps).astype(np.int64)
     _, group, sharers = np.unique(source * (nodes + 1) + destination, return_inverse=True, return_counts=True)
-    usable = np.arange(FIRST_PORT, LIVE_PORT)
-    usable = usable[~np.isin(usable, [port for own in plan.forwards.values() for port in own])]
+    forwarded = [port - FIRST_PORT for own in plan.forwards.values() for port in own if port >= FIRST_PORT]
+    usable = np.delete(np.arange(FIRST_PORT, LIVE_PORT), forwarded)
     ports = len(usable)
     if sharers.max(initial=0) > ports:
         problem = f"one address would need ports for {sharers.max():,} pairs of client and backend"

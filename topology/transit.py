@@ -122,19 +122,23 @@ class DatagramLinks:
 
     def path(self, sender: int, receiver: int, now: float) -> list[int] | None:
         """The link directions between two nodes; None across a partition, or where no route is left."""
-        conditions = current(self._timeline, now)
-        sides = self._sides.get(conditions.start)
+        return self._path(sender, receiver, current(self._timeline, now))
+
+    def _path(self, sender: int, receiver: int, conditions: Conditions) -> list[int] | None:
+        sides = self._sides and self._sides.get(conditions.start)
         if sides and _parted.py_func(*sides[sender], *sides[receiver]):
             return None
         if (key := (sender, receiver, id(conditions.routes))) not in self._paths:
             path = [d for d in self._plan.path(sender, receiver, conditions.routes).tolist() if d != SKIPPED]
-            self._paths[key] = None if self._plan.unrouted(sender, receiver, conditions.routes) else path
+            cut_off = self._plan.backbone.wan and self._plan.unrouted(sender, receiver, conditions.routes)
+            self._paths[key] = None if cut_off else path
         return self._paths[key]
 
     def arrival(self, sender: int, receiver: int, now: float, size: int) -> float | None:
-        if (path := self.path(sender, receiver, now)) is None:
+        conditions = current(self._timeline, now)
+        if (path := self._path(sender, receiver, conditions)) is None:
             return None
-        links, draw = self._links[current(self._timeline, now).start], self._draw
+        links, draw = self._links[conditions.start], self._draw
         for direction in path:
             if self._overflow[direction] and draw() < self._overflow[direction]:
                 return None

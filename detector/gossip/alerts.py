@@ -3,6 +3,8 @@
 A peer group needs to hear only once in each window that the site is under alert, so the cost stays linear when
 every host alerts together. The first host of a peer group to know tells one bridge peer in each of a few other
 peer groups, and these do the same. Bridges change with every window and every retry, so none is central.
+
+Where a peer group spans organisations, each one's hosts count as a peer group here, so no host's name leaves it.
 """
 
 import math
@@ -19,9 +21,11 @@ _REMEMBERED = 4  # windows
 class Alerts:
     """`site` lists the agents of each peer group that can be reached from here; ours is number `peer group`."""
 
-    def __init__(self, me: int, site: Sequence[Sequence[int]], peer_group: int, settings: Gossip) -> None:
+    def __init__(
+        self, me: int, site: Sequence[Sequence[int]], peer_group: int, settings: Gossip, round_trip: float = 0.0
+    ) -> None:
         self._site, self._members, self._place = site, site[peer_group], site[peer_group].index(me)
-        self._fanout, self._tick = settings.fanout, settings.deadline / TICKS
+        self._fanout, self._tick = settings.fanout, max(settings.deadline / TICKS, round_trip)
         self._neighbours = [other for sends in rounds(peer_group, len(site), settings.fanout) for other in sends]
         self._known: dict[tuple[int, int], int] = {}  # (window, kind) -> mask of those who started a rumour
         self._unsent: dict[tuple[int, int], int] = {}

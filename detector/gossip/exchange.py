@@ -22,7 +22,11 @@ class Exchange:
     for what is missing. Peers that were silent for a whole window are routed around until heard again.
     """
 
-    def __init__(self, me: int, members: Sequence[int], settings: Gossip, capacity: int, seed: int) -> None:
+    def __init__(
+        self, me: int, members: Sequence[int], settings: Gossip, capacity: int, seed: int, round_trip: float = 0.0
+    ) -> None:
+        """`round_trip` is the longest between peers, if the timers are to allow for it."""
+        self._round_trip = round_trip
         self._members, self._place, self._fanout = members, members.index(me), settings.fanout
         self._capacity = capacity  # messages in one datagram
         self._random = random.Random(seed)
@@ -38,6 +42,11 @@ class Exchange:
     def complete(self) -> bool:
         return self.held.get(self.window) == self.everyone
 
+    @property
+    def heard(self) -> int:
+        """Whose messages for this window it holds."""
+        return self.held[self.window]
+
     def open(self, window: int, now: float, deadline: float) -> list[Send]:
         """Our own message for the window is ready."""
         self.down = self.everyone & ~self.held.get(self.window, self.everyone)
@@ -46,7 +55,7 @@ class Exchange:
         self.window, self._deadline, self._ticks = window, deadline, 0
         self._routes = rounds(self._place, len(self._members), self._fanout, self.down)
         self._unsent = [reduce(or_, sends.values()) for sends in self._routes]
-        self._tick = self._interval(deadline - now)
+        self.tick = self._interval(deadline - now)
         self._set_timer(now)
         return self._forward(False)
 
@@ -64,7 +73,7 @@ class Exchange:
 
     def wake(self, now: float) -> list[Send]:
         self._set_timer(now)
-        if now - self._last_news < self._tick / 2:
+        if now - self._last_news < self.tick / 2:
             return []  # messages are slow, not lost, and asking for them would only slow them further
         self._ticks += 1
         sends = self._forward(True)
@@ -77,10 +86,10 @@ class Exchange:
         return sends
 
     def _interval(self, left: float) -> float:
-        return max(left / TICKS, 0.005)
+        return max(left / TICKS, self._round_trip, 0.005)
 
     def _set_timer(self, now: float) -> None:
-        self.due = now + self._tick if now + self._tick < self._deadline else math.inf
+        self.due = now + self.tick if now + self.tick < self._deadline else math.inf
 
     def _forward(self, impatient: bool) -> list[Send]:
         held, sends = self.held[self.window], []

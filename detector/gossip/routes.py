@@ -7,11 +7,15 @@ own and reaches each host once, in ceil(log(N) / log(fanout + 1)) rounds, sharin
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 # Kinds of datagram. An acknowledgement is the kind that it answers, plus ACK.
-SHARE, WANT, ALERT, NEWS, CROSS, ACK = 0, 1, 2, 3, 4, 8
+SHARE, WANT, ALERT, NEWS, CROSS, REPORT, PASSED, ASK, ACK = range(9)
+WITH_REPORTS = REPORT, PASSED
+WITH_MESSAGES = SHARE, *WITH_REPORTS
+OF_EXCHANGE = *WITH_MESSAGES, WANT, ASK  # the other kinds spread alerts
 
-Send = tuple[int, int, int, int]  # receiving agent, kind, window, mask
+Send = tuple[int, int, int, Any]  # receiving agent, kind, window, and a mask or a list of reports
 
 
 def places(mask: int) -> Iterator[int]:

@@ -22,7 +22,7 @@ _RATES = np.array([1, 0.15, 0.02, 0.003])  # of the moving averages, for each wi
 _LIMITS = np.array([6.0, 4.5, 4.5, 4.5])  # in standard deviations of an honest peer's distance from the median
 _STRAY_SMOOTHING, _OFTEN = 0.003, 0.02  # a moving average of how often a peer strays, and its limit
 _LEAST_COUNT = 0.16  # a count varies at least as a Poisson one of this mean, so that one flow of a rare class is no lie
-_MOST_WINDOWS = 12_000  # to learn from
+MOST_WINDOWS = 12_000  # to learn from
 _FEWEST = 3  # hosts, for a median that one of them cannot move at will
 
 
@@ -39,7 +39,7 @@ class Vetting(PeerFilter):
     def __init__(self, inner: Detector, episode: Episode) -> None:
         """Learns from the end of that episode how honest hosts differ."""
         super().__init__(inner)
-        names, hosts, first = episode.names, len(episode.names), max(episode.label.shape[1] - _MOST_WINDOWS, 0)
+        names, hosts, first = episode.names, len(episode.names), max(episode.label.shape[1] - MOST_WINDOWS, 0)
         self._row = {name: row for row, name in enumerate(names)}
         self._usual = np.zeros((hosts, inner.width), np.float32)
         self._spread = np.full((len(_RATES), hosts, inner.width), np.inf)

@@ -58,6 +58,7 @@ def estimate(site: Site) -> dict[str, float]:
     nodes = site.agents[site.agents < site.plan.hosts]
     rounds = math.ceil(math.log(widest, site.scenario.gossip.fanout + 1))
     on_links = rounds * 2 * float(np.mean(site.plan.links["delay"][nodes])) if len(nodes) else 0
+    on_links += site.peering.longest_trip
     # Peer groups take turns, so a round waits mostly for its own hosts.
     waiting = widest * (1 + agents / 500) * _GOSSIP_S * rounds / 3 / cores
     return {

@@ -8,7 +8,8 @@ from pydantic import Field, model_validator
 from notation import Names, Seconds
 from topology.settings import Link
 
-_KINDS = ("stop_detector", "stop_host", "partition", "link", "poison", "join")
+_KINDS = ("stop_detector", "stop_host", "partition", "link", "poison", "tamper", "join")
+_TAMPERING = ("alter", "impersonate")
 
 
 class Fault(Link):
@@ -32,8 +33,11 @@ class Fault(Link):
     """The link carries nothing."""
     poison: Names | None = None
     """These hosts lie to their peers. Their own decisions do not count meanwhile."""
-    mode: Literal["quiet", "loud", "drift"] | None = None
-    """Liars hide the attacks that reach them, invent one, or invent one that grows from nothing."""
+    tamper: Names | None = None
+    """These hosts send false reports in other organisations' names. Their own messages stay true."""
+    mode: Literal["quiet", "loud", "drift", "alter", "impersonate"] | None = None
+    """With `poison`, liars hide the attacks that reach them, invent one, or invent one that grows from nothing.
+    With `tamper`, hosts `alter` the reports that they pass on, or `impersonate` another organisation."""
     strength: float | None = Field(None, gt=0, le=1000)
     """Of the false change, as a multiple of what the commonest attack does to a host. By default 1."""
     join: Names | None = None
@@ -45,7 +49,9 @@ class Fault(Link):
             raise ValueError(f"give exactly one of {', '.join(_KINDS)}")
         if (self.down or any(getattr(self, name) is not None for name in Link.model_fields)) != bool(self.link):
             raise ValueError("`link` goes together with `down: true` or a new delay, jitter, loss, rate or queue")
-        if bool(self.poison) != bool(self.mode) or (self.strength and not self.poison):
+        if bool(self.tamper) != (self.mode in _TAMPERING):
+            raise ValueError("`tamper` goes together with `mode`: alter or impersonate")
+        if bool(self.poison or self.tamper) != bool(self.mode) or (self.strength and not self.poison):
             raise ValueError("`poison` goes together with `mode`: quiet, loud or drift; and so does `strength`")
         if self.every and not (self.length and self.length < self.every):
             raise ValueError("`every` runs from one beginning to the next, so it needs a `for` that is shorter")

@@ -35,7 +35,16 @@ Engine = Literal["emulate", "simulate"]
 MAX_CELLS = 10_000
 _Model = TypeVar("_Model", bound=BaseModel)
 _ENTRIES: dict[str, type[BaseModel]] = {"<stream>": Stream, "<replay>": Replay, "<program>": Program}
-_FORMS = "[key]", "[file]", "[rules]", "[value]", "[range]", "[log-normal]"  # pydantic puts these into an error's key
+_FORMS = (
+    "[key]",
+    "[file]",
+    "[rules]",
+    "[value]",
+    "[range]",
+    "[log-normal]",
+    "[word]",
+    "[lists]",
+)  # pydantic puts these into an error's key
 
 
 def _kind(entry: Any) -> Any:
@@ -71,6 +80,8 @@ class Scenario(Settings):
     """Emulate this many times slower than real time. Results stay in scenario time."""
     topology: Topology
     """The network."""
+    organisations: dict[Name, Names] = Field({}, max_length=1000)
+    """The subnets, groups or hosts of each. Each has its own keys, and its name stands for its hosts."""
     kinds: dict[Name, Kind] = Field({}, max_length=200)
     """Shapes of flow of your own, for `traffic` and `attacks`."""
     servers: dict[Name, Server] = Field({}, max_length=200)
@@ -92,7 +103,9 @@ class Scenario(Settings):
 
     @field_validator("gossip")
     @classmethod
-    def _deadline_follows_the_window(cls, gossip: Gossip, info: ValidationInfo) -> Gossip:
+    def _defaults_follow_the_rest(cls, gossip: Gossip, info: ValidationInfo) -> Gossip:
+        if info.data.get("organisations") and "graph" not in gossip.model_fields_set:
+            gossip = gossip.model_copy(update={"graph": "all"})
         detectors = info.data.get("detectors")  # missing if they are invalid
         return gossip.for_window(detectors.window) if detectors else gossip
 

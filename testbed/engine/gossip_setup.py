@@ -1,12 +1,15 @@
 """Setting up an agent's gossip machines, the same way for both engines."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from detector.gossip import wire
 from detector.gossip.alerts import Alerts
+from detector.gossip.between import OrganisationExchange
 from detector.gossip.exchange import TICKS, Exchange, PublishedExchange
+from detector.gossip.reports import Reports, Signer
+from detector.gossip.tampering import Tamperer
 from detector.gossip.transfer import Transfer
 from notation import SettingError
 from testbed.engine.models import Model
@@ -42,13 +45,45 @@ def message_width(models: Sequence[Model]) -> int:
     return width
 
 
-def make_exchange(site: Site, agent: int, width: int) -> Exchange:
-    settings, members = site.scenario.gossip, site.peer_groups[site.peer_group[agent]]
-    common = agent, members, settings, wire.capacity(width), site.scenario.seed << 16 | agent
+def summed_floats(site: Site, models: Sequence[Model]) -> np.ndarray:
+    """By float of a message: it is a built-in detector's, and so leaves its organisation only as a mean."""
+    built_in = {choice.label for choice in site.scenario.detectors.run if choice.entry}
+    summed = np.zeros(message_width(models), bool)
+    for model, columns in zip(models, message_columns(models), strict=True):
+        summed[columns] = model.name in built_in
+    return summed
+
+
+def make_reports(site: Site, agent: int, summed: np.ndarray, signer: Signer) -> Reports | None:
+    """None unless its peer group spans organisations."""
+    if len(delegations := site.peering.delegations[site.peer_group[agent]]) == 1:
+        return None
+    reports = Reports(delegations, summed, signer)
+    if (size := max(reports.sizes)) > wire.MOST_REPORT_BYTES:
+        problem = f"an organisation's floats would take {size:,} bytes, and a datagram holds {wire.MOST_REPORT_BYTES:,}"
+        raise SettingError("detectors.run", f"{problem}; run fewer at once, or have your own detector share bytes")
+    return reports
+
+
+def make_exchange(
+    site: Site, agent: int, width: int, reports: Reports | None = None, messages: Mapping[int, np.ndarray] | None = None
+) -> Exchange | OrganisationExchange:
+    """`messages` are the peer group's by window, from which reports are made."""
+    settings, members, seed = site.scenario.gossip, site.peering.colleagues[agent], site.scenario.seed << 16 | agent
+    common = agent, members, settings, wire.capacity(width), seed
     if settings.protocol == "tree":
-        return Exchange(*common)
-    nodes = site.agents[members]
-    return PublishedExchange(*common, hop=float(np.max(site.plan.trip(nodes, nodes))))
+        inner = Exchange(*common, round_trip=2 * site.peering.longest_trip)
+    else:
+        nodes = site.agents[members]
+        hop = max(float(np.max(site.plan.trip(nodes, nodes))), site.peering.longest_trip)
+        inner = PublishedExchange(*common, hop=hop)
+    return OrganisationExchange(agent, inner, reports, seed, messages) if reports else inner
+
+
+def make_tamperer(site: Site, agent: int, reports: Reports | None) -> Tamperer | None:
+    faults = [fault for fault in site.scenario.faults if fault.tamper and site.tampering(fault)[agent]]
+    spans = [(*span, str(fault.mode)) for fault in faults for span in fault.spans(site.duration)]
+    return Tamperer(agent, reports, spans) if reports and spans else None
 
 
 def head_start(site: Site, models: Sequence[Model]) -> float:
@@ -69,5 +104,6 @@ def make_transfer(site: Site, agent: int, detector: str) -> Transfer:
 
 
 def make_alerts(site: Site, agent: int) -> Alerts:
-    region, peer_group = site.regions[int(site.peer_group[agent])]
-    return Alerts(agent, region, peer_group, site.scenario.gossip)
+    peering = site.peering
+    region, round_trip = peering.region[agent], 2 * peering.longest_trip
+    return Alerts(agent, region, region.index(peering.colleagues[agent]), site.scenario.gossip, round_trip)

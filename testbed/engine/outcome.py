@@ -1,5 +1,6 @@
 """What an engine hands back: the same record from both, and the arrays in it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +49,12 @@ class GossipCost:
 
 
 @dataclass
+class FalseReports:
+    sent: int = 0  # under `tamper` faults
+    dropped: Counter[int] = field(default_factory=Counter)  # by the agent that sent them
+
+
+@dataclass
 class Outcome:
     engine: str
     windows: np.ndarray  # (agents, windows, features); NaN where no detector ran
@@ -63,6 +70,7 @@ class Outcome:
     captured: np.ndarray | None = None  # PACKET, as the agents saw them
     queued: np.ndarray | None = None  # on netem, by link direction: the traffic's longest queue in simulation, seconds
     waited: np.ndarray | None = None  # (agents, windows) seconds for the floats, if not `decided` less `alone`
+    false_reports: FalseReports = field(default_factory=FalseReports)
     transfers: dict[str, GossipCost] = field(default_factory=dict)  # by detector that shares bytes
     classed: np.ndarray = field(default_factory=lambda: NO_FLOWS)  # a table of classed flows
     explanations: np.ndarray = field(default_factory=lambda: np.zeros(0, EXPLANATION))  # of alerts that begin

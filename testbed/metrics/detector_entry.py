@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ def measure_all(
             | {"calibration": str(calibration), "calibrated_by": calibration.method, "floats_shared": model.width}
             | {"gossip": gossip.get(model.name)}
             | _of_peers(opinions.get(model.name, {}))
+            | _by_organisation(site, scorer, scored)
             | _of_newcomers(site, own, scorer.truth, placed[:, None] & counted)
         )
     return results
@@ -51,6 +53,22 @@ def decision_times(
     if model.name in transfers:
         return transfers[model.name].deliveries["decided"]
     return decided if model.width else alone
+
+
+def _by_organisation(site: Site, scorer: Scorer, scored: Scored) -> dict[str, Any]:
+    """How each one's own hosts did, on the attacks that reached them."""
+    figures, truth = {}, scorer.truth
+    for name, hosts in site.plan.organisations.items():
+        own = np.isin(site.agents, hosts) & scored.placed
+        if not own.any():
+            continue
+        attacks = [replace(attack, agents=[agent for agent in attack.agents if own[agent]]) for attack in truth.attacks]
+        elsewhere = [attack for attack in attacks if not attack.agents]
+        theirs = replace(truth, attacks=[a for a in attacks if a.agents], unscored=truth.unscored + elsewhere)
+        scores = np.where(own[:, None], scored.scores, np.nan)
+        found = replace(scorer, truth=theirs).detection(replace(scored, scores=scores))
+        figures[name] = {key: found[key] for key in ("attacks", "caught", "time_to_detect_s", "false_alerts_per_hour")}
+    return {"per_organisation": figures} if figures else {}
 
 
 def _of_peers(opinions: dict[str, dict[str, Any]]) -> dict[str, Any]:

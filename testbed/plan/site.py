@@ -14,8 +14,10 @@ from detector.gossip.exchange import START_S
 from detector.interface import Deployment
 from notation import SettingError, suggest
 from testbed.config.document import Document
+from testbed.config.faults import Fault
 from testbed.config.scenario import Scenario, validate
-from testbed.plan.peer_groups import make_peer_groups
+from testbed.plan.organisations import add_organisations
+from testbed.plan.peer_groups import Peering, make_peer_groups
 from testbed.plan.programs import Launch, plan_launches
 from testbed.plan.recorded import load_profile, load_sessions
 from testbed.plan.replay import load_trace
@@ -132,16 +134,8 @@ class Site:
         return [members.start * step for members in self.peer_groups]
 
     @cached_property
-    def regions(self) -> list[tuple[list[range], int]]:
-        """By peer group: the peer groups that its alerts can reach (not across a NAT), and its place among them."""
-        by_side: dict[int, list[range]] = {}
-        regions = []
-        for members in self.peer_groups:
-            node = int(self.agents[members[0]])
-            side = by_side.setdefault(int(self.plan.nat[node]) if node < self.plan.hosts else -2 - node, [])
-            regions.append((side, len(side)))
-            side.append(members)
-        return regions
+    def peering(self) -> Peering:
+        return Peering(self.plan, self.agents, self.peer_groups, self.scenario.gossip)
 
     @cached_property
     def agent_of(self) -> np.ndarray:
@@ -279,6 +273,11 @@ class Site:
         """By agent: it lies at some time."""
         return ~(self.counted | self.absent).all(axis=1)
 
+    def tampering(self, fault: Fault) -> np.ndarray:
+        """By agent: that `tamper` fault names it, and it has peers in other organisations."""
+        named = np.isin(self.agents, self.plan.resolve(fault.tamper or [], ""))
+        return named & (np.array([*map(len, self.peering.delegations)])[self.peer_group] > 1)
+
     def _during(self, marks: list[np.ndarray], margin: float) -> np.ndarray:
         """(agents, windows) that overlap a phase in which their node is marked."""
         marked, starts = np.zeros((len(self.agents), self.windows), bool), np.arange(self.windows) * self.window
@@ -319,6 +318,7 @@ def make_site(scenario: Scenario) -> Site:
     else:
         plan, source = make_plan(scenario.topology), Source()
     duration = min(scenario.duration or np.inf, source.seconds(Purpose.RUN))
+    add_organisations(plan, scenario.organisations)
 
     benign = _resolve(scenario, plan, duration, "traffic", scenario.traffic)
     attacks = _resolve(scenario, plan, duration, "attacks", scenario.attacks)
@@ -337,6 +337,7 @@ def make_site(scenario: Scenario) -> Site:
     placement = {name: np.isin(agents, nodes) for name, nodes in placed.items()}
     timeline = make_timeline(scenario.faults, plan, duration)
     site = Site(scenario, plan, duration, benign, attacks, source, timeline, agents, peer_group, placement)
+    site = replace(site, scenario=scenario.model_copy(update={"gossip": site.peering.suited(site.window)}))
     _check(site)
     return site
 
@@ -413,6 +414,11 @@ def _check(site: Site) -> None:
     for number, fault in enumerate(site.scenario.faults):
         if fault.poison and not np.isin(site.plan.resolve(fault.poison, ""), site.agents).any():
             raise SettingError(f"faults.{number}.poison", "no detector runs there; name a monitored host")
+        if fault.tamper and not site.tampering(fault).any():
+            problem = "no detector there has peers in another organisation, so it has nothing to tamper with"
+            raise SettingError(
+                f"faults.{number}.tamper", f"{problem}; name an organisation, and use `gossip.graph: all`"
+            )
     if (site.listeners or site.launches) and site.scenario.slowdown != 1:
         problem = "it cannot stretch TCP's timers, so servers and programs need real time"
         raise SettingError("slowdown", f"{problem}; remove it, and lower the rates if the run is invalid")

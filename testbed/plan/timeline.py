@@ -62,6 +62,8 @@ def _inflict(phase: Phase, fault: Fault, number: int, plan: Plan) -> None:
         phase.sides[1, other] |= 1 << number
     elif fault.poison:
         phase.ignored[plan.resolve(fault.poison, key)] = True
+    elif fault.tamper:
+        plan.resolve(fault.tamper, key)  # the network is as it was, and only the names need checking
     elif fault.join:
         phase.absent[plan.resolve(fault.join, key)] = False
     else:

@@ -59,8 +59,9 @@ class Copies:
                 if before != after:
                     place = [*map(repr, sweep[key])].index(repr(value))
                     self._data["sweep"][key][place] = _renamed(self._data["sweep"][key][place], before, after)
-        if {"detectors", "detectors.window"} & {*sweep} and _at(written.data, ["gossip", "deadline"]) is None:
-            del self._data["gossip"]["deadline"]  # each cell's follows its window
+        for key in ("deadline", "graph"):  # each cell's default follows its window, paths and organisations
+            if _at(written.data, ["gossip", key]) is None:
+                del self._data["gossip"][key]
 
     def save(self, folder: Path) -> None:
         (folder / "scenario.yaml").write_text(dump(self._data), "utf-8")

@@ -12,6 +12,7 @@ def node_table(site: Site) -> pl.DataFrame:
     roles = ["host"] * plan.hosts + ["balancer"] * len(plan.balancers)
     roles += ["remote"] * (len(plan.names) - len(roles) - len(plan.sensors))
     subnets = [plan.subnets[subnet].name for subnet in plan.subnet[: len(roles)]]
+    organisation_of = {host: name for name, hosts in plan.organisations.items() for host in hosts}
     return pl.DataFrame(
         {
             "name": plan.names,
@@ -20,10 +21,11 @@ def node_table(site: Site) -> pl.DataFrame:
             "subnet": subnets + [None] * len(plan.sensors),
             "nat": [[*plan.nats, None][nat] for nat in plan.nat],
             "router": [plan.backbone.routers[router] for router in plan.router],
+            "organisation": [organisation_of.get(node) for node in range(len(plan.names))],
             "agent": site.agent_of,
             "peer_group": np.append(site.peer_group, -1)[site.agent_of],
         },
-        schema_overrides={"nat": pl.String},
+        schema_overrides={"nat": pl.String, "organisation": pl.String},
     )
 
 

@@ -166,6 +166,20 @@ def fault_summary(fault: Row) -> str:
     return "; ".join(f"{name} {effect}" for name, effect in fault_effects(fault).items())
 
 
+def _organisation_lines(figures: Row) -> list[str]:
+    lines = []
+    for scope in ("within", "between"):
+        if (coverage := figures[scope]["coverage"]) is None:
+            lines.append(f"No messages are exchanged {scope} organisations.")
+        else:
+            complete = number(figures[scope]["complete_ms"]["p50"], ".2f", " ms")
+            lines.append(f"{scope.capitalize()} organisations: coverage {coverage:.2%}, complete in {complete}.")
+    if (false := figures["false_reports"])["sent"] or false["dropped"]:
+        senders = "".join(f", {dropped:,} from {name}" for name, dropped in false["dropped_from"].items())
+        lines.append(f"False reports: {false['sent']:,} sent and {false['dropped']:,} dropped{senders}.")
+    return lines
+
+
 def health_lines(metrics: Row) -> list[str]:
     packets, gossip = metrics["packets"], metrics["gossip"]
     expected = f" of {packets['expected']:,} expected" if packets["expected"] is not None else ""
@@ -180,10 +194,13 @@ def health_lines(metrics: Row) -> list[str]:
             if metrics["engine"] == "emulate"
             else "modelled, with no CPU time"
         )
+        groups = f" in {count(gossip['peer_groups'], 'peer group')}" if "peer_groups" in gossip else ""  # from format 4
         lines.append(
-            f"Gossip: {gossip['agents']} agents, coverage {gossip['coverage']:.2%}, "
+            f"Gossip: {gossip['agents']} agents{groups}, coverage {gossip['coverage']:.2%}, "
             f"median hop {hop}, complete in {complete}; {cpu}."
         )
+    if "organisations" in gossip:
+        lines += _organisation_lines(gossip["organisations"])
     if gossip["slowdown_to_cure"]:
         lines.append(
             f"This machine inflates those latencies; --set slowdown={gossip['slowdown_to_cure']} should cure it."

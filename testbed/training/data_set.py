@@ -50,6 +50,7 @@ class DataSet:
         recorded = [hashlib.sha256(column.tobytes()).hexdigest() for column in columns]
         shaping = [plain[key] for key in ("topology", "traffic", "attacks")]
         shaping.append([site.plan.backbone.routers, repr(site.plan.backbone.wan)])  # which a file may hold
+        shaping.append(site.plan.organisations)  # which streams may name
         shaping.append([stream.kind.model_dump_json() for stream in site.benign + site.attacks])
         shaping += [[(s.host, s.settings.port, s.settings.connections, s.settings.patience) for s in site.listeners]]
         seed, shape = site.scenario.detectors.training.seed, episode_shape(site, self.purpose)

@@ -13,6 +13,7 @@ import numpy as np
 
 from detector.interface import Arrays, Detector, Episode, TrainingData, prefixed, score_episode, under
 from detector.peer_filters.learned_graph import LearnedGraph
+from detector.peer_filters.organisations import Organisations
 from detector.peer_filters.vetting import Vetting
 from detector.plugins.adapter import Plugin
 from detector.settings import Choice
@@ -63,7 +64,7 @@ class Trainer:
             stored = self.trained[0] if self.trained else cache.remember(key, lambda: self._fit(plugin))
             return self._finish(stored, self.key, made, self._given)
 
-        live = self._vets, bool(site.deployment.lag), site.scenario.gossip.graph == "learned"
+        live = self._vets, bool(site.deployment.lag), site.scenario.gossip.graph == "learned", site.plan.organisations
         peers, given = (site.peer_group.tolist(), site.placed(name).tolist()), self._given and self._given.threshold
         finished = cache.digest(key, self.calibration.key, live, peers, made[0], given)
         return replace(cache.remember(finished, make), name=name)
@@ -136,7 +137,12 @@ class Trainer:
         detector, placed = Model(name, stored, key, 0, Calibration(0.0, "fixed")).load(), site.placed(name)
         data_set, width = data_set.needing(detector.needs), detector.deployed(site.deployment).width
 
+        hears_reports = bool(detector.width and self.choice.entry and site.peering.spans_organisations)
+
         def in_graph(inner: Detector) -> Detector:
+            if hears_reports:
+                members = site.plan.organisations.items()
+                return Organisations(inner, {site.plan.names[host]: own for own, hosts in members for host in hosts})
             if not inner.width or site.scenario.gossip.graph != "learned":
                 return inner
             names = np.array(site.names)[placed].tolist()
@@ -148,10 +154,12 @@ class Trainer:
             found = self._calibrate(detector, in_graph, data_set)  # as for hosts that trust their peers, as most do
             calibration = calibration or found
         vetted, arrays = detector, detector.save()
-        if detector.width and self._vets:
+        if detector.width and self._vets and not hears_reports:
             vetted = Vetting.restored(detector, vetting) if vetting else Vetting(detector, *data_set.episodes(placed))
             arrays |= prefixed("vetting", vetted.save())
-        files, stored = model_files(site, name, made, key, calibration, arrays), cloudpickle.dumps(in_graph(vetted))
+        if isinstance(running := in_graph(vetted), Organisations):
+            running.learn_to_vet(data_set.episodes(placed)[0], colleagues=self._vets)
+        files, stored = model_files(site, name, made, key, calibration, arrays), cloudpickle.dumps(running)
         counts = (detector.classes.key, detector.counts) if detector.classes and detector.counts else ("", 0)
         return Model(name, stored, key, width, calibration, files, detector.needs, detector.shares_bytes, counts)
 

@@ -1,15 +1,14 @@
-import hmac
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.gossip import wire
+from detector.gossip.keys import make_keyrings
 from detector.gossip.routes import SHARE, WANT, places, rounds
 from detector.gossip.wire import Wire
 
-KEY, VALUES = b"k" * 32, np.array([[1, 2], [3, 4]], np.float32)
+KEY, VALUES = make_keyrings([0] * 12)[0], np.array([[1, 2], [3, 4]], np.float32)
 
 
 def ends():
@@ -20,7 +19,7 @@ def test_a_datagram_arrives_as_it_was_sent():
     sender, receiver = ends()
     data = sender.pack(1, SHARE, 5, 0b101, VALUES.tobytes())
     got = receiver.unpack(data)
-    assert (got.sender, got.kind, got.window, got.mask, got.values.tolist()) == (0, SHARE, 5, 0b101, VALUES.tolist())
+    assert (got.sender, got.kind, got.window, got.content, got.values.tolist()) == (0, SHARE, 5, 0b101, VALUES.tolist())
     assert len(data) + 28 == wire.size(SHARE, 0b101, 2)
 
 
@@ -41,7 +40,7 @@ def test_forged_replayed_and_poisoned_datagrams_are_dropped_and_counted():
     sound = sender.pack(1, WANT, 5, 1)
     assert receiver.unpack(sound)
     bad = [
-        Wire(b"another key", 0, range(3), 2).pack(1, WANT, 6, 1),
+        Wire(make_keyrings([0] * 12)[0], 0, range(3), 2).pack(1, WANT, 6, 1),
         sound,
         sender.pack(2, WANT, 5, 1),  # meant for someone else
         sound[:20],
@@ -100,6 +99,8 @@ def test_the_key_does_not_admit_outsiders_unknown_kinds_or_infinities():
     assert [receiver.unpack(data) for data in bad] == [None] * 3
 
 
-def test_a_datagram_ends_in_128_bits_of_hmac_over_all_the_rest():
-    data = ends()[0].pack(1, SHARE, 5, 0b101, VALUES.tobytes())
-    assert data[-16:] == hmac.digest(KEY, data[:-16], "sha256")[:16]
+def test_a_datagram_shows_nothing_of_its_values_even_when_they_repeat():
+    sender, _ = ends()
+    first, second = (sender.pack(1, SHARE, 5, 0b101, VALUES.tobytes())[12:] for _ in range(2))
+    assert not any(value.tobytes() in first for value in VALUES.ravel())
+    assert sum(one == other for one, other in zip(first, second, strict=True)) < 10

@@ -6,11 +6,12 @@ from collections import deque
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from detector.gossip.keys import make_keyrings
 from detector.gossip.transfer import Transfer
 from detector.gossip.wire import FETCH, PIECE, Part, PartDatagram, Wire
 from detector.interface import MOST_BYTES
 
-KEY = b"the run's key"
+KEY = make_keyrings([0] * 12)[0]
 
 
 def carry(messages, loss=0.0, dies=None, seed=0):
@@ -59,8 +60,8 @@ def test_forged_replayed_and_malformed_pieces_are_dropped():
     bad = [
         good,
         good[:20],
-        good.replace(b"abc", b"abd"),
-        Wire(b"another key", 0, range(2), 0).pack_part(1, 2, piece._replace(window=6)),
+        good[:-1] + bytes([good[-1] ^ 1]),
+        Wire(make_keyrings([0] * 12)[0], 0, range(2), 0).pack_part(1, 2, piece._replace(window=6)),
         Wire(KEY, 9, range(9, 11), 0).pack_part(1, 2, piece),
         *(sender.pack_part(1, 2, piece._replace(**wrong)) for wrong in ({"mask": 2}, {"length": 4}, {"kind": FETCH})),
     ]

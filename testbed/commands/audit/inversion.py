@@ -23,16 +23,25 @@ Revealed = dict[str, dict[str, float]]
 
 
 def measure(audit: Audit) -> dict[str, Revealed]:
-    """For each detector that shares, in the largest peer group that runs it."""
-    reveals = {}
+    """For each detector that shares, in the largest peer group that runs it: what a colleague can recover and, if
+    there is one, a peer in another organisation."""
+    site, reveals = audit.site, {}
+    built_in = {choice.label for choice in site.scenario.detectors.run if choice.entry}
     for model in (model for model in audit.models if model.width):
-        placed = audit.site.placed(model.name)
-        agents = max((np.array(peer_group)[placed[peer_group]] for peer_group in audit.site.peer_groups), key=len)[
-            :MOST_HOSTS
-        ]
-        episode, logged = audit.episode(audit.attacked, agents), MessageLog(model.load())
+        placed = site.placed(model.name)
+        members = max((np.array(peer_group)[placed[peer_group]] for peer_group in site.peer_groups), key=len)
+        organisation = np.array(site.peering.organisation)[members]
+        if not np.ptp(organisation):  # else all are needed, so that the organisations' means are true
+            members, organisation = members[:MOST_HOSTS], organisation[:MOST_HOSTS]
+        episode, logged = audit.episode(audit.attacked, members), MessageLog(model.load())
         score_episode(logged, episode)  # a message may depend on what scoring left in the state
-        reveals[model.name] = invert(episode.windows, logged.messages()) if len(agents) > 1 else {}
+        messages, colleagues = logged.messages(), np.flatnonzero(organisation == organisation[0])[:MOST_HOSTS]
+        reveals[model.name] = invert(episode.windows[colleagues], messages[colleagues]) if len(colleagues) > 1 else {}
+        if len(others := np.flatnonzero(organisation != organisation[0])):
+            if model.name in built_in:
+                messages = np.array([messages[organisation == own].mean(axis=0) for own in organisation])
+            rows = [0, *others[: MOST_HOSTS - 1]]
+            reveals[f"{model.name}, to another organisation"] = invert(episode.windows[rows], messages[rows])
     return reveals
 
 

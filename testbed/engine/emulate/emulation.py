@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from detector.classed_flows import AGENT, WINDOW
+from detector.gossip.reports import ModelledSigner
 from detector.gossip.wire import piece_count
 from detector.interface import MOST_BYTES
 from detector.window import FEATURES
@@ -21,7 +22,7 @@ from testbed.engine.emulate.live.logs import Log, Logs
 from testbed.engine.emulate.programs import collect_programs
 from testbed.engine.emulate.terminal import lent_terminal
 from testbed.engine.emulate.validity import check_validity, clock_steps, decisions_before_step
-from testbed.engine.gossip_setup import message_width
+from testbed.engine.gossip_setup import make_reports, summed_floats
 from testbed.engine.models import Model
 from testbed.engine.observation import PacketCounts, observe
 from testbed.engine.outcome import DATAGRAM, MASK_BYTES, GossipCost, Outcome
@@ -55,7 +56,8 @@ def emulate(
     prompt: bool = False,
 ) -> Outcome:
     """With `prompt`, the Mininet prompt is open on this terminal meanwhile."""
-    message_width(models)
+    for members in site.peer_groups:  # refuse now what would not fit into a datagram
+        make_reports(site, members.start, summed_floats(site, models), ModelledSigner(0, [0]))
     counts, busiest, queued = _expect(site, workload, view)
     with ExitStack() as stack:
         programs = [(own.key, own.host) for own in site.listeners] + [(own.key, own.host) for own in site.launches]
@@ -188,6 +190,8 @@ def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool)
             cost.deliveries[index] = rows["transfers"][:, number]
             cost.sent = sum(agent["transferred"].get(str(number), 0) for agent in logs.notes("agent"))
     for agent in logs.notes("agent"):
+        outcome.false_reports.sent += agent["false_sent"]
+        outcome.false_reports.dropped.update(dict(agent["false_dropped"]))
         for number, opinion in agent["opinions"].items():
             outcome.opinions.setdefault(models[int(number)].name, {}).update(opinion)
     outcome.health["cpu_ms_per_window"] = {

@@ -3,16 +3,19 @@
 import heapq
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from detector.gossip import wire
-from detector.gossip.exchange import START_S
+from detector.gossip.between import OrganisationExchange
+from detector.gossip.exchange import START_S, Exchange
+from detector.gossip.reports import ModelledSigner
 from detector.gossip.routes import Send
-from testbed.engine.gossip_setup import make_alerts, make_exchange
-from testbed.engine.outcome import DATAGRAM, to_mask
+from testbed.engine.gossip_setup import make_alerts, make_exchange, make_reports, make_tamperer
+from testbed.engine.outcome import DATAGRAM, FalseReports, to_mask
 from testbed.plan.seeds import RandomStreams
 from testbed.plan.site import Site
 from topology.transit import DatagramLinks
@@ -27,23 +30,35 @@ _WINDOW, _SENDER, _KIND, _ARRIVED, _READ, _NEW = map(
 class SimulatedGossip:
     """Drives the agents' gossip machines on the virtual clock, and logs their datagrams."""
 
-    def __init__(self, site: Site, width: int, randomness: RandomStreams) -> None:
-        self._site, self._width, self._nodes = site, width, site.agents.tolist()
+    def __init__(self, site: Site, summed: np.ndarray, randomness: RandomStreams) -> None:
+        self._site, self._width, self._nodes = site, len(summed), site.agents.tolist()
         self.links = DatagramLinks(site.plan, site.timeline, int(randomness("gossip").integers(1 << 32)))
-        self._exchanges = [make_exchange(site, agent, width) for agent in range(len(site.agents))]
+        agents, organisation = range(len(site.agents)), site.peering.organisation
+        self._reports = [make_reports(site, agent, summed, ModelledSigner(agent, organisation)) for agent in agents]
+        self._tamperers = {
+            agent: tamperer for agent in agents if (tamperer := make_tamperer(site, agent, self._reports[agent]))
+        }
+        self._exchanges = [self._new_exchange(agent) for agent in agents]
         self.log, self._logged = [np.zeros(0, DATAGRAM)], 0
+
+    def false_reports(self) -> FalseReports:
+        dropped = sum((reports.rejected for reports in self._reports if reports), Counter())
+        return FalseReports(sum(tamperer.sent for tamperer in self._tamperers.values()), dropped)
+
+    def _new_exchange(self, agent: int) -> Exchange | OrganisationExchange:
+        return make_exchange(self._site, agent, self._width, self._reports[agent])
 
     def exchange(self, window: int, running: np.ndarray, heard: np.ndarray, decided: np.ndarray) -> None:
         site, end = self._site, (window + 1) * self._site.window
         deadline = end + site.scenario.gossip.deadline
         for agent in np.flatnonzero(running[:, window] & ~running[:, max(window - 1, 0)]).tolist():
-            self._exchanges[agent] = make_exchange(site, agent, self._width)
+            self._exchanges[agent] = self._new_exchange(agent)
         for members, stagger in zip(site.peer_groups, site.stagger, strict=True):
             machines = {agent: self._exchanges[agent] for agent in members if running[agent, window]}
             starts = [(end + stagger + START_S, agent) for agent in machines]
             news = self._play(machines, starts, lambda machine, now: machine.open(window, now, deadline), deadline)
             for agent, machine in machines.items():
-                heard[agent, window] = to_mask(machine.held[window])
+                heard[agent, window] = to_mask(machine.heard)
                 decided[agent, window] = news[agent] if machine.complete else deadline
 
     def spread_alerts(self, window: int, running: np.ndarray, alerting: np.ndarray, decided: np.ndarray) -> None:
@@ -79,8 +94,10 @@ class SimulatedGossip:
                 if new:
                     news[agent] = now
             cause = row + self._logged if row >= 0 else -1
+            if agent in self._tamperers:
+                sends = self._tamperers[agent].change(sends, now)
             for receiver, kind, window, mask in sends:
-                size = wire.size(kind, mask, self._width)
+                size = wire.size(kind, mask, self._width, self._reports[agent])
                 arrival = self.links.arrival(self._nodes[agent], self._nodes[receiver], now, size)
                 if arrival is not None and receiver in machines:
                     heapq.heappush(events, (arrival, next(order), receiver, len(rows), mask))

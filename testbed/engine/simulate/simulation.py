@@ -7,7 +7,7 @@ import numpy as np
 from detector.classed_flows import AGENT
 from detector.gossip.exchange import START_S
 from detector.window import FEATURES
-from testbed.engine.gossip_setup import head_start, message_width
+from testbed.engine.gossip_setup import head_start, summed_floats
 from testbed.engine.models import Model, needs_of
 from testbed.engine.observation import observe
 from testbed.engine.outcome import MASK_BYTES, Outcome
@@ -33,7 +33,7 @@ class Simulation:
         self._site, self._running, self.window = site, site.running(), 0  # `window` is the next to simulate
         self._seen, self._gossip = (
             observe(site, workload, randomness, tail=True, meter=WindowMeter(site.agent_of, needs_of(models))),
-            SimulatedGossip(site, message_width(models), randomness),
+            SimulatedGossip(site, summed_floats(site, models), randomness),
         )
         self._head_start = head_start(site, models)
         self._features = np.full((*shape, len(FEATURES)), np.nan, np.float32)
@@ -90,6 +90,7 @@ class Simulation:
         opinions = {name: decisions.opinions() for name, decisions in self.decisions.items()}
         log = np.concatenate(self._gossip.log)
         outcome = Outcome("simulate", self._features, self._heard, self._decided, alone, scores, log, packets, opinions)
+        outcome.false_reports = self._gossip.false_reports()
         outcome.transfers = {name: own.transfers.cost for name, own in self.decisions.items() if own.transfers}
         outcome.explanations, outcome.classed = explanations_of(self.decisions.values()), np.concatenate(self._classed)
         outcome.results = last.servers.state.results if last.servers else None

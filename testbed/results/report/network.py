@@ -39,7 +39,8 @@ def draw_network(record: Record) -> Figure:
     figure = Figure()
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    _draw_device(axes, _SPINE, 0.15, "router", nodes.filter(role="router"))
+    several = record.scenario.topology.wan or record.scenario.topology.backbone
+    _draw_device(axes, _SPINE, 0.15, "WAN" if several else "router", nodes.filter(role="router"))
     y = middle = 0.33
     for label, members in _boxes(hosts):
         top, y = y, _draw_box(axes, y, label, members)

@@ -11,6 +11,7 @@ import polars as pl
 from testbed.config.scenario import Scenario
 from testbed.metrics.detection import Scored, Scorer
 from testbed.metrics.faults import fault_names, fault_spans, with_effects
+from testbed.plan.organisations import add_organisations
 from testbed.plan.peer_groups import make_peer_groups
 from testbed.plan.truth import Truth
 from testbed.results.csv_and_latex import Row
@@ -96,9 +97,11 @@ def _plan_again(scenario: Scenario, nodes: pl.DataFrame) -> Plan:
     hosts = nodes.filter(role="host").group_by("subnet", maintain_order=True).agg("name")["name"].to_list()
     recorded = hosts[sum(subnet.copies for subnet in topology.subnets.values()) :]
     subnets = {name: subnet.model_copy(update={"router": None}) for name, subnet in topology.subnets.items()}
-    return make_plan(
+    plan = make_plan(
         Topology.model_construct(subnets=subnets, nat=topology.nat, balancers=topology.balancers), recorded
     )
+    add_organisations(plan, scenario.organisations)
+    return plan
 
 
 def _resolve(names: list[str], plan: Plan, nodes: pl.DataFrame) -> list[int]:

@@ -38,11 +38,17 @@ def run_page(stored: RunFolder, out: Path, cell: str = "") -> Page:
     _add_results(page, metrics["detectors"], described)
     add_timeline(page, record, described)
     page.section("Network")
+    if (stored.folder / "wan.parquet").exists():
+        from testbed.results.report.backbone import draw_backbone  # only here, as NetworkX is slow to import
+
+        caption = "The routers, and where detectors and attackers are attached. Quicker links are drawn shorter."
+        page.figure("backbone", caption, draw_backbone(record, stored.table("wan")))
     caption = "A box is a subnet. Attackers opened flows that are labelled as an attack, and targets got them."
     page.figure("network", caption, draw_network(record))
     _add_shares(page, record)
     _add_trade_off(page, record)
     _add_gossip(page, metrics)
+    _add_organisations(page, metrics)
     page.section("Run health", *terminal.health_lines(metrics))
     page.table("health", "All figures of health", facts({k: metrics[k] for k in ("packets", "gossip", "health")}))
     add_repeat(page, stored.folder, metrics["engine"])
@@ -153,6 +159,23 @@ def _add_trade_off(page: Page, record: Record) -> None:
         caption += " It follows this release's rules for counting, and the figures above follow an earlier one's."
     page.figure("trade_off", caption, charts.draw_trade_off(rows, scorer.budget * 3600))
     page.table("trade_off", "Each threshold tried", rows)
+
+
+def _add_organisations(page: Page, metrics: Row) -> None:
+    if not (gossip := metrics["gossip"].get("organisations")):
+        return
+    page.section("Organisations")
+    rows = [
+        {"organisation": organisation, "detector": name} | figures
+        for name, result in metrics["detectors"].items()
+        for organisation, figures in result.get("per_organisation", {}).items()
+    ]
+    page.table("organisations", "What each organisation's own hosts detected", rows)
+    rows = [
+        {"gossip": scope} | flatten(gossip[scope]) | {"alert_ms": gossip["alert_ms"][scope]}
+        for scope in ("within", "between")
+    ]
+    page.table("gossip-organisations", "Gossip within organisations and between them", rows)
 
 
 def _add_gossip(page: Page, metrics: Row) -> None:

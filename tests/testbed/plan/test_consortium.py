@@ -23,8 +23,42 @@ from notation import InputError
         ("topology.balancers.nl_portal.backends=[nl_web, client1]", "behind carrier and some behind nl_gate"),
         ("topology.balancers.nl_portal.backends=nl_portal", "could make a loop; name hosts"),
         ("attacks.campaign.kind=port_scan", "no one TCP or UDP port"),
+        ("organisations={nl: fr, fr: nl}", "an organisation, which could make a loop; name subnets"),
+        ("organisations.nl=[nl_lan, fr_web2]", "fr_web2 already belongs to nl; keep it in one"),
+        ("organisations.nl=null", "nl_web1 runs a detector and belongs to none"),
+        ("organisations={nl: null, paris: nl_lan}", "already names something else"),
+        ("gossip.graph=[nl_web1, fr_web1]", "write each group as a list"),
+        ("gossip.graph=[[nl, fr], [fr_web1, es]]", "fr_web1 is in an earlier list too"),
+        ("gossip.graph=everyone", r"gossip.graph: .*'all' or 'organisation'"),
+        ("faults=[{at: 1s, tamper: fr, mode: loud}]", "alter or impersonate"),
+        ("faults=[{at: 1s, tamper: bot, mode: alter}]", "nothing to tamper with"),
     ],
 )
 def test_a_mistake_is_named_with_its_fix(make_site, settings, complaint):
     with pytest.raises(InputError, match=complaint):
         make_site(settings, scenario="consortium")
+
+
+@pytest.mark.parametrize(
+    ("setting", "groups"),
+    [
+        ("seed=1", ["nl fr es it at"]),
+        ("gossip.graph=organisation", ["nl", "fr", "es", "it", "at"]),
+        ("gossip.graph=learned", ["nl", "fr", "es", "it", "at"]),
+        ("gossip.neighbours=8", ["nl it", "fr at", "es"]),
+        ("gossip.graph=[[at, nl], [fr, es, it]]", ["nl at", "fr es it"]),
+    ],
+)
+def test_peer_groups_hold_whole_organisations(make_site, setting, groups):
+    site = make_site(setting, scenario="consortium")
+    expected = [[f"{name}_web{number}" for name in group.split() for number in (1, 2, 3)] for group in groups]
+    assert [[site.names[agent] for agent in members] for members in site.peer_groups] == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "deadline"),
+    [([], 1), (["topology.links.madrid.delay=200ms"], 1.68), (["topology.links.madrid.delay=1s"], 2.7)],
+)
+def test_the_default_deadline_suits_the_longest_path(make_site, settings, deadline):
+    assert make_site(*settings, scenario="consortium").scenario.gossip.deadline == deadline
+    assert make_site(*settings, "gossip.deadline=1s", scenario="consortium").scenario.gossip.deadline == 1

@@ -15,8 +15,10 @@ import numpy as np
 
 from detector.classed_flows import AGENT
 from detector.gossip import wire
+from detector.gossip.between import OrganisationExchange
 from detector.gossip.exchange import START_S, Exchange
-from detector.gossip.routes import SHARE, WANT, Send, places
+from detector.gossip.keys import Keyring, make_keyrings
+from detector.gossip.routes import OF_EXCHANGE, SHARE, Send, places
 from detector.gossip.transfer import Addressed, Transfer
 from detector.interface import Detector
 from notation import RunError
@@ -26,9 +28,12 @@ from testbed.engine.gossip_setup import (
     head_start,
     make_alerts,
     make_exchange,
+    make_reports,
+    make_tamperer,
     make_transfer,
     message_columns,
     message_width,
+    summed_floats,
 )
 from testbed.engine.models import needs_of
 from testbed.engine.outcome import to_mask
@@ -36,7 +41,7 @@ from testbed.engine.step import Decision, Delivered, HostDetector, step
 from testbed.engine.window_meter import Reading, WindowMeter
 from testbed.plan.analyst import judged
 from testbed.plan.poisoning import Poisoning
-from topology.plan import LIVE_PORT, dotted
+from topology.plan import LIVE_PORT
 from topology.probe import receive_stamped, stamped_socket
 from topology.relay import request_real_time
 from traffic.flows import OTHER_HEADERS, PACKET, UDP
@@ -46,16 +51,19 @@ _DRAIN_S = 1.0  # real seconds between reads of the capture ring
 # Real-time priorities. Gossip goes before other agents' arithmetic, as it would with a CPU for each host.
 _GOSSIP, _ARITHMETIC, _WAITING = 5, 3, 1
 _NO_CAUSE = (-1, 0)
-_dotted = functools.cache(dotted)
 
 
 class Agent:
-    def __init__(self, job: Job, detectors: Sequence[Detector], agent: int, key: bytes, verdicts: np.ndarray) -> None:
+    def __init__(
+        self, job: Job, detectors: Sequence[Detector], agent: int, keys: Keyring, verdicts: np.ndarray
+    ) -> None:
         site, width = job.site, message_width(job.models)
         self._job, self._site, self._me = job, site, agent
         self._members = site.peer_groups[site.peer_group[agent]]
-        self._addresses = site.plan.address[site.agents]
-        node, self._endpoints = int(site.agents[agent]), set(self._addresses.tolist())
+        node = int(site.agents[agent])
+        self._is_host = node < site.plan.hosts
+        self._endpoint = functools.cache(functools.partial(site.plan.gossip_endpoint, node))
+        self._gossipers = {*site.plan.address[site.agents].tolist(), *site.plan.nats.values()}
         self._capture = open_capture(site, node, job.ring_frames)
         here = {number: model for number, model in enumerate(job.models) if site.placed(model.name)[agent]}
         self._meter = WindowMeter(np.zeros(node + 1, np.int64), needs_of(here.values()))
@@ -63,9 +71,11 @@ class Agent:
         self._head_start = head_start(site, job.models) if self._transfers else 0.0
         self._transferred: Counter[int] = Counter()  # IP bytes sent, by detector
         self._unmetered, self._metered_until = np.zeros(0, PACKET), 0.0
-        self._udp, self._wire = stamped_socket(LIVE_PORT), wire.Wire(key, agent, self._members, width)
-        self._exchange, self._alerts = make_exchange(site, agent, width), make_alerts(site, agent)
         self._messages: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((len(self._members), width), np.float32))
+        self._reports = reports = make_reports(site, agent, summed_floats(site, job.models), keys)
+        self._udp, self._wire = stamped_socket(LIVE_PORT), wire.Wire(keys, agent, self._members, width, reports)
+        self._exchange = make_exchange(site, agent, width, reports, self._messages)
+        self._alerts, self._tamperer = make_alerts(site, agent), make_tamperer(site, agent, reports)
         self._sent: list[tuple] = []
         self._received: list[tuple] = []
         self._columns = message_columns(job.models)
@@ -93,6 +103,8 @@ class Agent:
             self._prioritise(0)
             self._drain(math.inf)
             report = {"drops": self._capture.drops(), "rejected": self._wire.rejected, "memory_mib": _memory_mib()}
+            report["false_sent"] = self._tamperer.sent if self._tamperer else 0
+            report["false_dropped"] = [*self._reports.rejected.items()] if self._reports else []
             opinions = {number: detector.opinions() for number, detector in self._detectors.items()}
             self._job.logs.note("agent", report | {"opinions": opinions, "transferred": self._transferred})
 
@@ -152,7 +164,7 @@ class Agent:
         self._serve(end + stagger + START_S)
         self._opened, deadline = self._clock.now(), end + self._site.scenario.gossip.deadline
         self._send(self._exchange.open(window, self._opened, deadline))
-        pending: list[Exchange | Transfer] = [self._exchange]
+        pending: list[Exchange | OrganisationExchange | Transfer] = [self._exchange]
         if self._head_start:
             self._serve(min(self._opened + self._head_start, deadline), lambda: self._exchange.complete)
             if self._exchange.complete:
@@ -165,13 +177,13 @@ class Agent:
             pending.remove(ended := next((machine for machine in pending if machine.complete), pending[0]))
             yield self._delivered(ended, row)
 
-    def _delivered(self, machine: Exchange | Transfer, row: np.void) -> Delivered:
+    def _delivered(self, machine: Exchange | OrganisationExchange | Transfer, row: np.void) -> Delivered:
         self._prioritise(self._arithmetic)
         waited, self._cpu_after_gossip = self._clock.now() - self._opened, time.thread_time()
         return self._bytes(machine, row, waited) if isinstance(machine, Transfer) else self._floats(row, waited)
 
     def _floats(self, row: np.void, waited: float) -> Delivered:
-        messages, held = self._messages[self._exchange.window], self._exchange.held[self._exchange.window]
+        messages, held = self._messages[self._exchange.window], self._exchange.heard
         row["alone"], row["waited"], row["heard"] = self._opened, waited, to_mask(held)
         heard = np.array([[[held >> place & 1 for place in range(len(self._members))]]], bool)
         return {
@@ -230,7 +242,7 @@ class Agent:
                 self._send_parts(datagram.detector, transfer.receive(datagram.sender, datagram.part, now))
         elif datagram:
             serial, sender, kind, window, mask, values = datagram
-            machine = self._exchange if kind in (SHARE, WANT) else self._alerts
+            machine = self._exchange if kind in OF_EXCHANGE else self._alerts
             new, sends = machine.receive(sender, kind, window, mask, now)
             if new and kind == SHARE:
                 origins = [*places(mask)]
@@ -241,6 +253,8 @@ class Agent:
         return True
 
     def _send(self, sends: list[Send], cause: tuple[int, int] = _NO_CAUSE, timer: float = 0.0) -> None:
+        if self._tamperer:
+            sends = self._tamperer.change(sends, self._clock.now())
         for receiver, kind, window, mask in sends:
             values = self._messages[window][[*places(mask)]].tobytes() if kind == SHARE else b""
             data, now = self._wire.pack(receiver, kind, window, mask, values), self._clock.now()
@@ -254,16 +268,17 @@ class Agent:
 
     def _transmit(self, receiver: int, data: bytes) -> None:
         with contextlib.suppress(BlockingIOError):  # a full socket is loss, which the protocols repair
-            self._udp.sendto(data, (_dotted(self._addresses[receiver]), LIVE_PORT))
+            self._udp.sendto(data, self._endpoint(self._site.agents[receiver]))
 
     def _drain(self, until: float) -> None:
         """Meter and record the captured packets from before that time, and write out the gossip logs."""
         logs, clock = self._job.logs, self._clock
         packets = self._capture.read(clock.origin_ns, clock.slowdown)
-        gossip = (packets["proto"] == UDP) & (packets["sport"] == LIVE_PORT) & (packets["dport"] == LIVE_PORT)
+        gossip = (packets["proto"] == UDP) & (packets["sport"] == LIVE_PORT) & (packets["dport"] >= LIVE_PORT)
         if gossip.any():
-            gossip[gossip] = [{*ends} <= self._endpoints for ends in packets[gossip][["src", "dst"]].tolist()]
-            left = packets[gossip & packets["outgoing"] & (packets["seq"] > 0)]  # pieces of bytes are not logged
+            gossip[gossip] = [{*ends} <= self._gossipers for ends in packets[gossip][["src", "dst"]].tolist()]
+            # Pieces of bytes are not logged, and what passes a router or NAT is not its own.
+            left = packets[gossip & packets["outgoing"] & (packets["seq"] > 0) & self._is_host]
             logs.left.append([(self._me, *row) for row in left[["seq", "time"]].tolist()])
         packets = np.concatenate([self._unmetered, packets[~gossip & (packets["time"] >= self._began)]], dtype=PACKET)
         # A packet that was stored after its window closed counts, here and in the capture, in the next.
@@ -297,7 +312,9 @@ def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
     packet["size"], packet["proto"] = OTHER_HEADERS, UDP
     meter.feed(packet)
     make_exchange(site, agent, 1).open(0, 0.0, 1.0)
-    ends = wire.Wire(b"", 0, [0], 1)
+    [keys] = make_keyrings([0])
+    keys.verify(0, b"", keys.sign(b""))
+    ends = wire.Wire(keys, 0, [0], 1)
     ends.unpack(ends.pack(0, SHARE, 0, 1, bytes(4)))
 
     def echo(messages: list[np.ndarray]) -> list[Delivered]:

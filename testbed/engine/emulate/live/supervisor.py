@@ -7,7 +7,6 @@ import gc
 import math
 import mmap
 import os
-import secrets
 import select
 import sys
 import time
@@ -16,6 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from detector.gossip.keys import make_keyrings
 from notation import RunError
 from testbed.engine.emulate.live.agent import Agent, rehearse
 from testbed.engine.emulate.live.analyst import run_analyst
@@ -77,13 +77,13 @@ class Supervisor:
         self._job, self._site, slowdown = job, job.site, job.site.scenario.slowdown
         self._network = Network(job.site.plan, job.site.timeline, slowdown, job.site.scenario.seed % 2**32)
         self._processes, self._start = Processes(self._network, job.logs), _Barrier(slowdown)
-        self._network.arm(job.port_maps)
+        self._network.arm(job.port_maps, job.site.peering.beyond_nats)
         if job.open_hosts:
             open_hosts(self._network, job.site)
         if job.logs.outputs:
             mount_scratch()
         self._agents: dict[int, int] = {}  # their pids
-        self._key = secrets.token_bytes(32)
+        self._keyrings = make_keyrings(job.site.peering.organisation)
         shape = len(job.models), len(job.site.agents), job.site.windows if job.site.deployment.lag else 0
         self._verdicts = np.ndarray(shape, np.int8, mmap.mmap(-1, math.prod(shape) + 1))
         self._verdicts[:] = -1
@@ -137,7 +137,9 @@ class Supervisor:
 
     def _agent(self, agent: int, first_window: int) -> Task:
         def work() -> None:
-            Agent(self._job, self._detectors, agent, self._key, self._verdicts).run(self._start.wait(), first_window)
+            Agent(self._job, self._detectors, agent, self._keyrings[agent], self._verdicts).run(
+                self._start.wait(), first_window
+            )
 
         keeps = self._start.descriptors + ([self._job.poisoning.descriptor] if self._site.liars[agent] else [])
         return Task(f"the detector on {self._site.names[agent]}", work, int(self._site.agents[agent]), keeps)
