@@ -46,11 +46,10 @@ class Organisations(PeerFilter):
             self._within = Vetting(self.inner, replace(episode, peer_group=delegation_of))
 
     def score(self, windows: np.ndarray, peers: Peers, state: np.ndarray) -> np.ndarray:
-        """Colleagues that had the same reports are scored together."""
+        """Colleagues that heard the same peers are scored together."""
         members, views = self._members(peers.names), defaultdict(list)
         for row, place in enumerate(peers.own):
-            own = self._of(peers.names[place])
-            views[own, np.delete(peers.heard[row], members[own], axis=1).tobytes()].append(row)
+            views[self._of(peers.names[place]), peers.heard[row].tobytes()].append(row)
         scores, admitted = np.empty(windows.shape[:2], np.float32), np.empty(peers.heard.shape, bool)
         for (own, _), rows in views.items():
             values, states = _as_reported(peers.values, peers.heard[rows[0]], members, own), state[rows]
@@ -62,13 +61,12 @@ class Organisations(PeerFilter):
         return scores
 
     def admit(self, peers: Peers, memory: np.ndarray) -> Peers:
-        """For hosts of one organisation. Each one's memory holds one for each of the two vettings."""
+        """For colleagues that heard the same. Each one's memory holds one for each of the two vettings."""
         members, own = self._members(peers.names), self._of(peers.names[peers.own[0]])
         admitted, colleagues = peers.heard.copy(), members[own]
         between, within = np.array([known or (None, None) for known in memory], object).T
         if self._between:
-            # The organisation's own mean is over all who were heard by any of the hosts at hand.
-            means = [_mean(peers.values[rows], peers.heard[..., rows].max(axis=0)) for rows in members.values()]
+            means = [_mean(peers.values[rows], peers.heard[0][:, rows]) for rows in members.values()]
             heard = np.stack([peers.heard[..., rows].any(axis=2) for rows in members.values()], axis=2)
             reports = Peers([*members], np.full(len(memory), [*members].index(own)), np.array(means), heard)
             believed = self._between.admit(reports, between).heard

@@ -2,15 +2,31 @@ import numpy as np
 import polars as pl
 import pytest
 
+FAULTS = [
+    "{at: 1.5s, tamper: fr, mode: impersonate}",
+    "{at: 1.5s, link: north, down: true}",
+    "{at: 2.5s, partition: [nl, es]}",
+]
 SETTINGS = {
-    "duration": "6s",
+    "duration": "4s",
     "attacks__campaign": "{at: 1s, rate: 5/s}",
     "detectors__window": "1s",
     "detectors__false_alerts": "600/h",
-    "detectors__run": "[cusum_pooled, {use: always, hosts: [amsterdam, nl_gate, carrier]}]",
-    "gossip__deadline": "800ms",
-    "faults": "[{at: 1.5s, tamper: fr, mode: impersonate}, {at: 2.5s, link: north, down: true}]",
+    "detectors__hosts": "[nl, fr, es, it, at, amsterdam, nl_gate, carrier]",
+    "detectors__run": "[cusum_pooled]",
+    "detectors__training__scenario": "tests/small.yaml",  # whose episodes other tests have simulated
+    "gossip__deadline": "900ms",
+    "faults": f"[{', '.join(FAULTS)}]",
 }
+
+
+def read_across_the_partition(run):
+    """Of the datagrams between nl and es: whether each was read, before the partition and during it."""
+    owners = run.table("nodes").filter(pl.col("agent") >= 0).sort("agent")["organisation"].fill_null("").to_numpy()
+    log = run.table("gossip")
+    ends = zip(owners[log["sender"]], owners[log["receiver"]], strict=True)
+    log = log.filter([{*pair} == {"nl", "es"} for pair in ends])
+    return [set(log.filter(when)["read"].is_not_null()) for when in (pl.col("sent") < 2.4, pl.col("window") >= 2)]
 
 
 @pytest.fixture(scope="module")
@@ -18,14 +34,16 @@ def simulated(testbed):
     return testbed.run("consortium", **SETTINGS)
 
 
-def test_gossip_crosses_nats_and_goes_round_a_dead_link(simulated):
+def test_gossip_crosses_nats_and_goes_round_a_dead_link_and_a_partition(simulated):
     gossip = simulated.metrics["gossip"]
     figures = gossip["organisations"]
     assert (gossip["peer_groups"], figures["within"]["coverage"], figures["between"]["coverage"]) == (4, 1, 1)
     assert figures["within"]["complete_ms"]["p99"] == pytest.approx(1, abs=0.01)
-    assert figures["between"]["complete_ms"]["p99"] == pytest.approx(1 + 44 + 1, abs=0.01)  # Paris to Amsterdam
-    assert figures["false_reports"] == {"sent": 20, "dropped": 20, "dropped_from": {"fr": 20}}
+    assert simulated.metrics["faults"][1]["slowest_hop_ms"] == pytest.approx(44, abs=0.01)  # Paris to Amsterdam
+    assert read_across_the_partition(simulated) == [{True}, {False}]
+    assert figures["false_reports"] == {"sent": 12, "dropped": 12, "dropped_from": {"fr": 12}}
     assert [*simulated.metrics["detectors"]["cusum_pooled"]["per_organisation"]] == ["nl", "fr", "es", "it", "at"]
+    assert (simulated.folder / "figures" / "backbone.pdf").exists()
 
 
 def test_a_sensor_sees_what_passes_it(simulated):
@@ -41,6 +59,7 @@ def test_an_emulated_run_gives_the_simulated_scores(testbed, simulated):
     emulated = testbed.run("consortium", "emulate", **SETTINGS)
     figures = emulated.metrics["gossip"]["organisations"]
     assert figures["between"]["coverage"] > 0.9 and emulated.metrics["health"]["rejected_datagrams"] == {}
+    assert read_across_the_partition(emulated) == [{True}, {False}]
     assert figures["false_reports"]["dropped_from"] == {"fr": figures["false_reports"]["sent"]}
     real, modelled = (run.table("scores").filter(detector="cusum_pooled")["score"] for run in (emulated, simulated))
     assert np.corrcoef(real, modelled)[0, 1] > 0.95
