@@ -29,8 +29,15 @@ class OrganisationExchange:
     """
 
     def __init__(
-        self, me: int, inner: Exchange, reports: Reports, seed: int, messages: Mapping[int, np.ndarray] | None = None
+        self,
+        me: int,
+        inner: Exchange,
+        reports: Reports,
+        seed: int,
+        messages: Mapping[int, np.ndarray] | None = None,
+        round_trip: float = 0.0,
     ) -> None:
+        self._round_trip = round_trip  # the longest between organisations
         self._me, self._inner, self._reports, self._messages = me, inner, reports, messages
         self._random, self._delegations = random.Random(seed), reports.delegations
         self._own = reports.delegation_of(me)
@@ -41,11 +48,12 @@ class OrganisationExchange:
         self._to_pass_on: dict[int, list[Report]] = defaultdict(list)  # by window
         self._last: dict[int, int] = dict.fromkeys(self._others, -1)  # who was in each report of the last window
         self._own_report: Report | None = None
-        self.window, self._due, self._last_news = -1, math.inf, -math.inf
+        self.window, self._last_news = -1, -math.inf
+        self._repair_at = self._settle_at = math.inf
 
     @property
     def due(self) -> float:
-        return min(self._inner.due, self._due)
+        return min(self._inner.due, self._repair_at, self._settle_at)
 
     @property
     def complete(self) -> bool:
@@ -62,8 +70,9 @@ class OrganisationExchange:
             for earlier in [number for number in by_window if number < window]:
                 del by_window[earlier]
         self.window, self._deadline, self._ticks = window, deadline, 0
-        self._own_report, self._settled, self._halfway = None, False, (now + deadline) / 2
         sends = self._shifted(self._inner.open(window, now, deadline))
+        self._own_report, self._settled, self._halfway = None, False, (now + deadline) / 2
+        self._tick, self._settle_at = max(self._inner.tick, self._round_trip), now + self._inner.tick
         self._set_timer(now)
         return sends + self._proceed(False)
 
@@ -85,14 +94,17 @@ class OrganisationExchange:
 
     def wake(self, now: float) -> list[Send]:
         sends = self._shifted(self._inner.wake(now)) if now >= self._inner.due else []
-        if now >= self._due:
-            self._set_timer(now)
+        if now >= self._settle_at:
             # A report that leaves a slow colleague out is weaker evidence, and hides the others less.
             awaited = self._inner.everyone & ~self._inner.heard & ~self._inner.down
-            if not awaited or now >= self._halfway:
+            if awaited and now < self._halfway:
+                self._settle_at = min(now + self._inner.tick, self._halfway)
+            else:
                 sends += self._settle()
+        if now >= self._repair_at:
+            self._set_timer(now)
             sends += self._proceed(True)
-            if now - self._last_news >= self._inner.tick / 2:  # else they are slow, and not lost
+            if now - self._last_news >= self._tick / 2:  # else they are slow, and not lost
                 sends += self._ask()
         return sends
 
@@ -120,7 +132,7 @@ class OrganisationExchange:
         """Stop waiting for colleagues, and report if we are the delegate among those that were heard."""
         if self._settled:
             return []
-        self._settled = True
+        self._settled, self._settle_at = True, math.inf
         if self._delegate(self._own, self._inner.heard) != self._me:
             return []
         return [(self._delegate(other), REPORT, self.window, [self._report()]) for other in self._others]
@@ -135,7 +147,7 @@ class OrganisationExchange:
                 self._to_pass_on[self.window] = batches.pop()
             sends += [(host, PASSED, self.window, batch) for batch in batches for host in self._colleagues]
         if self.complete:
-            self._due = math.inf
+            self._repair_at = math.inf
         return sends
 
     def _ask(self) -> list[Send]:
@@ -188,4 +200,4 @@ class OrganisationExchange:
         return [(receiver, kind, window, mask << self._offset) for receiver, kind, window, mask in sends]
 
     def _set_timer(self, now: float) -> None:
-        self._due = now + self._inner.tick if now + self._inner.tick < self._deadline else math.inf
+        self._repair_at = now + self._tick if now + self._tick < self._deadline else math.inf

@@ -71,13 +71,13 @@ def make_exchange(
     """`messages` are the peer group's by window, from which reports are made."""
     settings, members, seed = site.scenario.gossip, site.peering.colleagues[agent], site.scenario.seed << 16 | agent
     common = agent, members, settings, wire.capacity(width), seed
+    nodes, longest = site.agents[members], site.peering.longest_trip
+    trip = float(site.plan.trip(*np.meshgrid(nodes, nodes)).max()) if reports else longest  # between colleagues
     if settings.protocol == "tree":
-        inner = Exchange(*common, round_trip=2 * site.peering.longest_trip)
+        inner = Exchange(*common, round_trip=2 * trip)
     else:
-        nodes = site.agents[members]
-        hop = max(float(np.max(site.plan.trip(nodes, nodes))), site.peering.longest_trip)
-        inner = PublishedExchange(*common, hop=hop)
-    return OrganisationExchange(agent, inner, reports, seed, messages) if reports else inner
+        inner = PublishedExchange(*common, hop=max(float(np.max(site.plan.trip(nodes, nodes))), trip))
+    return OrganisationExchange(agent, inner, reports, seed, messages, 2 * longest) if reports else inner
 
 
 def make_tamperer(site: Site, agent: int, reports: Reports | None) -> Tamperer | None:

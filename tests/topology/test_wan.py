@@ -147,6 +147,10 @@ def test_gml_with_parallel_links_and_missing_places(tmp_path, encoding):
     assert "no length for 1 of its 3 links" in plan.backbone.notes[0]
 
 
+def test_a_label_with_no_latin_letter_gives_way_to_the_id(tmp_path):
+    assert from_file(tmp_path, GML.replace("São Paulo", "東京")).backbone.routers[0] == "r0"
+
+
 def test_graphml_and_json_give_the_same_backbone(tmp_path):
     graph = nx.Graph([("oslo", "bern", {"dist": 1400.0}), ("bern", "7", {"dist": 200.0})])
     texts = ["\n".join(nx.generate_graphml(graph))]

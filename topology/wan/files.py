@@ -29,8 +29,8 @@ def read_backbone(path: Path) -> tuple[list[str], dict[str, WanLink], list[str]]
         raise SettingError(_KEY, f"{path.name} has {len(graph):,} nodes; give a graph of 1 to {MAX_ROUTERS:,}")
     names: dict[Any, str] = {}
     for node, attributes in graph.nodes(data=True):
-        label = attributes.get("label") or attributes.get("name") or node
-        names[node] = _unused(_as_name(str(label)), names.values())
+        label = attributes.get("label") or attributes.get("name") or ""
+        names[node] = _unused(_as_name(str(label)) or _as_name(str(node)) or "r", names.values())
 
     edges = [(one, other, attributes) for one, other, attributes in graph.edges(data=True) if one != other]
     lengths = [_length_km(path, graph.nodes[one], graph.nodes[other], attributes) for one, other, attributes in edges]
@@ -76,10 +76,10 @@ def _parse(path: Path) -> nx.Graph:
 
 
 def _as_name(label: str) -> str:
-    """`São Paulo` becomes `Sao_Paulo`, and `7` becomes `r7`."""
+    """`São Paulo` becomes `Sao_Paulo`, and `7` becomes `r7`. Empty if it has no Latin letter or digit."""
     plain = unicodedata.normalize("NFKD", label).encode("ascii", "ignore").decode()
     name = re.sub(r"[^A-Za-z0-9]+", "_", plain).strip("_")[:32]
-    return name if name[:1].isalpha() else f"r{name}"
+    return f"r{name}" if name[:1].isdigit() else name
 
 
 def _unused(name: str, taken: Collection[str]) -> str:

@@ -2,6 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from detector.gossip.routes import ASK
+from testbed.engine.outcome import MASK_BYTES, from_masks
+from testbed.engine.simulate.gossip import SimulatedGossip
+from testbed.plan.seeds import Purpose, RandomStreams
+
 FAULTS = [
     "{at: 1.5s, tamper: fr, mode: impersonate}",
     "{at: 1.5s, link: north, down: true}",
@@ -68,3 +73,28 @@ def test_an_emulated_run_gives_the_simulated_scores(testbed, simulated):
         for run in (emulated, simulated)
     )
     assert real.to_numpy() == pytest.approx(modelled.to_numpy(), rel=0.03, abs=5)
+
+
+def gossip_alone(site):
+    """(agents, windows, peers) who heard whom, and the datagrams."""
+    gossip, running = SimulatedGossip(site, np.ones(8, bool), RandomStreams(Purpose.RUN, 1)), site.running()
+    heard = np.zeros(running.shape, f"V{MASK_BYTES}")
+    for window in range(site.windows):
+        gossip.exchange(window, running, heard, np.zeros(running.shape))
+    return from_masks(heard, len(site.agents)), np.concatenate(gossip.log)
+
+
+def test_long_paths_cause_no_needless_repair(make_site):
+    heard, log = gossip_alone(make_site("duration=9s", "topology.links.madrid.delay=300ms", scenario="consortium"))
+    assert heard.all() and not (log["kind"] == ASK).any()
+
+
+def test_a_dead_colleague_silences_no_organisation_even_with_no_time_for_repair(make_site):
+    settings = "duration=9s", "topology.links.madrid.delay=600ms", "gossip.deadline=1s"
+    heard, _ = gossip_alone(make_site(*settings, "faults=[{at: 0s, stop_detector: nl_web1}]", scenario="consortium"))
+    assert heard[3:, 1:, 1:].all()
+
+
+def test_lost_reports_are_repaired(make_site):
+    heard, log = gossip_alone(make_site("duration=90s", "topology.links.default.loss=1%", scenario="consortium"))
+    assert heard.mean() > 0.999 and np.isnan(log["read"]).sum() > 50
