@@ -138,16 +138,24 @@ def test_a_peer_recovers_what_a_message_holds_and_nothing_else():
     assert FEATURES[4] not in revealed and min(r2["full_width"] for r2 in revealed.values()) > 0.999
 
 
+class Teller(Detector):
+    width = 1
+
+    def share(self, windows, state):
+        return windows[..., [FEATURES.index("size_std")]].astype(np.float32)
+
+    def score(self, windows, peers, state):
+        return peers.total()[..., 0]
+
+
 def test_the_audit_names_the_feature_that_a_detector_gossips(sound):
-    class Teller(Detector):
-        width = 1
-
-        def share(self, windows, state):
-            return windows[..., [FEATURES.index("size_std")]].astype(np.float32)
-
-        def score(self, windows, peers, state):
-            return peers.total()[..., 0]
-
     [(passed, text)] = inversion.findings(inversion.measure(with_detector(sound, Teller(None))))
     assert passed and "the highest is size_std (1.00)" in text
     assert not inversion.findings({"blind": {"tcp": {"message": 0, "own": 0, "full_width": 0.5}}})[0][0]
+
+
+def test_another_organisation_recovers_only_what_a_mean_holds(make_site):
+    site = make_site(*SETTINGS, "organisations={one: [web1, web2, web3], two: [web4, web5, web6]}")
+    reveals = inversion.measure(with_detector(Audit(site, []), Teller(None)))
+    assert reveals["cusum"]["size_std"]["message"] > 0.99
+    assert 0.2 < reveals["cusum, to another organisation"]["size_std"]["message"] < 0.5  # a third, of three hosts
