@@ -16,7 +16,6 @@ from testbed.system.progress import View
 
 def make_reports(folders: Sequence[Path], out: Path | None, view: View) -> Path:
     """Returns the page to open. With `out`, nothing is written into the folders."""
-    folders = [folder.parent if folder.is_file() else folder for folder in folders]
     found = {folder.resolve(): (folder, read_sweep(folder) or RunFolder(folder).metrics) for folder in folders}
     if len(found) == 1:
         [(folder, metrics)] = found.values()
@@ -32,11 +31,11 @@ def make_reports(folders: Sequence[Path], out: Path | None, view: View) -> Path:
 
 def _make_again(folder: Path, metrics: Row, out: Path | None, view: View, cell: str = "") -> Path:
     with claim(out, "") if out else claim(folder, "", resumes="metrics.json") as target:
-        cells = [cell for cell in metrics.get("cells", []) if cell["status"] != "failed"]
-        for number, own in enumerate(cells):
+        cells = {Path("cells", Path(own["folder"]).name): own for own in metrics.get("cells", [])}
+        for number, (place, own) in enumerate(cells.items()):
             view.progress(f"Reporting on the cells of {folder.name}", number / len(cells))
-            place = Path("cells", Path(own["folder"]).name)
-            _make_again(folder / place, RunFolder(folder / place).metrics, out and out / place, View(), _named(own))
+            if (folder / place / "metrics.json").exists():  # unless it failed, or was deleted to make room
+                _make_again(folder / place, {}, out and out / place, View(), _named(own))
         view.progress(f"Reporting on {folder.name}", 0)
         if "cells" in metrics:
             with publishing(target) as partial:

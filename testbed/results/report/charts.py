@@ -43,7 +43,8 @@ def _plot_measure(
 ) -> Artist:
     """One detector's results, with their intervals. The measure runs up the axes, or else across them."""
     values, (low, high) = _measured(measure, results)
-    (axes.hlines if across else axes.vlines)(places, low, high, f"C{style}", linewidth=1)
+    thickness = 1.5 if across else max(4 - style, 1)  # where intervals lie on each other, all stay visible
+    (axes.hlines if across else axes.vlines)(places, low, high, f"C{style}", linewidth=thickness, alpha=0.5)
     x, y = (values, places) if across else (places, values)
     return axes.plot(x, y, _MARKERS[style % len(_MARKERS)], color=f"C{style}", markersize=4, clip_on=False)[0]
 
@@ -55,6 +56,19 @@ def _limits(measure: str, groups: Sequence[Row]) -> tuple[float, float]:
     values, ends = _measured(measure, [result for detectors in groups for result in detectors.values()])
     highest = np.nanmax(values, initial=0)
     return 0, 1.05 * min(np.nanmax(ends, initial=highest), 3 * highest or np.inf) or 1
+
+
+def _wrapped(words: str, width: int) -> str:
+    """A control character in a recording's label would make the SVG unreadable."""
+    return textwrap.fill("".join(each if each.isprintable() else " " for each in words), width)
+
+
+def add_setting(figure: Figure, setting: str) -> Figure:
+    """Under the axes, so that its PDF says which setting it is of."""
+    if setting := _wrapped(setting, _ACROSS - 4):
+        figure.set_figheight(figure.get_figheight() + 0.18 * (1 + setting.count("\n")))
+        figure.supxlabel(setting, size="medium")
+    return figure
 
 
 def _detectors(groups: Sequence[Row]) -> list[str]:
@@ -130,7 +144,7 @@ def draw_latency(rows: list[Row]) -> Figure:
 
 def draw_comparison(groups: Mapping[str, Row], measures: Sequence[str] = (TIME, FALSE_ALERTS)) -> Figure:
     """`groups` has the detectors of each setting or attack, by its label, which is written out above them."""
-    names, labels = _detectors([*groups.values()]), [textwrap.fill(label, _ACROSS - 4) for label in groups]
+    names, labels = _detectors([*groups.values()]), [_wrapped(label, _ACROSS - 4) for label in groups]
     rows = 0.08 * len(names)  # inches, as are the other heights
     heights = np.array([0.16 * (1 + label.count("\n")) + rows + 0.08 for label in labels])
     bottoms = heights.cumsum()

@@ -13,12 +13,13 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from testbed.results.csv_and_latex import Cells, Row, as_cells, flatten, write_table
 
 WIDTH = 4.6  # inches, of every figure on a page: a phone shows one at about its real size
 BLUE, RED, AMBER, GREY, INK = "#1f66ad", "#c62f2f", "#fbdca7", "#aab2bb", "#222b35"
-ORANGE, PURPLE = "#b96a00", "#7b3fb3"
+ORANGE, PURPLE, GREEN = "#b96a00", "#7b3fb3", "#237a3c"
 STYLE: Any = {
     "text.parse_math": False,  # a user's `$` is a dollar sign
     "text.usetex": False,
@@ -65,6 +66,8 @@ class Page:
         self.blocks.append({"kind": "listing", "file": file.name, "text": file.read_text("utf-8")})
 
     def save_pdf(self, name: str, figure: Figure) -> str:
+        for words in figure.findobj(Text):  # a ligature makes a PDF embed its font twice, which is slow
+            words.set_fontfeatures(["-liga"])
         file = self._subfolder("figures") / f"{name}.pdf"
         figure.savefig(self.folder / file, metadata={"CreationDate": None})
         return file.as_posix()

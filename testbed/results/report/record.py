@@ -36,6 +36,8 @@ class Record:
     detectors: list[Scored]
     fault_agents: list[list[int]]  # for each entry of the metrics' `faults`
     reasons: dict[tuple[str, int, int], str]  # of alerts, by detector, agent and window
+    service: pl.DataFrame | None  # by window
+    actions: pl.DataFrame | None  # of the response
 
     @property
     def duration(self) -> float:
@@ -75,6 +77,8 @@ def read_record(stored: RunFolder) -> Record:
         detectors,
         [[agent for agent in agent_of[own].tolist() if agent >= 0] for own in faulty],
         {(name, agent, window): reason for name, agent, window, _, reason in alerts.rows()},
+        stored.table("service") if metrics.get("service") else None,
+        stored.table("actions") if metrics.get("response") else None,
     )
 
 

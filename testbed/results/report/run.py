@@ -70,7 +70,12 @@ def by_attack(results: Row) -> dict[str, Row]:
     """Each detector's totals, by the attack's name."""
     totals: dict[str, Row] = {}
     for name, result in results.items():
-        per_name = result.get("per_name") or detection.attack_figures(result.get("per_attack", []))["per_name"]
+        if "per_name" in result:
+            per_name = result["per_name"]
+        elif "per_attack" in result:  # a run before format 4
+            per_name = detection.attack_figures(result["per_attack"])["per_name"]
+        else:  # a sweep of such runs
+            per_name = {attack: {"time_to_detect_s": time} for attack, time in result["by_attack"].items()}
         for attack, figures in per_name.items():
             totals.setdefault(attack, {})[name] = figures
     return totals
@@ -80,7 +85,8 @@ def caught_in(figures: Row | None) -> str:
     """A cell of a table by attack."""
     if not figures:
         return "-"
-    return f"{figures['caught']} of {figures['attacks']}, {number(figures['time_to_detect_s'], '.1f', ' s')}"
+    time = number(figures["time_to_detect_s"], ".1f", " s")
+    return f"{figures['caught']} of {figures['attacks']}, {time}" if "caught" in figures else time
 
 
 def _add_results(page: Page, results: Row, described: dict[str, Row]) -> None:

@@ -47,7 +47,7 @@ def add_by_attack(page: Page, groups: Sequence[Row]) -> None:
     for number, (group, own) in enumerate(several[:_MOST_FIGURES], 1):
         figure = charts.draw_comparison(dict([*own.items()][:_MOST_GROUPS]), (charts.TIME, charts.CAUGHT))
         caption = f"{group['label']}.{_first(len(own), _MOST_GROUPS, 'attacks')}{_first(len(several), _MOST_FIGURES)}"
-        page.figure(f"by_attack_{number}", caption, figure)
+        page.figure(f"by_attack_{number}", caption, charts.add_setting(figure, group["label"]))
     names = list(dict.fromkeys(name for group in groups for name in group["detectors"]))
     rows, cells = [], [["setting", "attack", *names]]
     for group, own in totals:
@@ -84,7 +84,7 @@ def _add_curves(page: Page, groups: Sequence[Row], key: str, lead: str) -> bool:
     name = "curve_" + re.sub(r"[^\w.-]", "_", key)[-100:]
     for place, (others, points) in enumerate([*curves.items()][:_MOST_FIGURES], 1):
         caption = f"Against {key}, with {others}." if others else f"Against {key}."
-        figure = charts.draw_curves(key, sorted(points, key=lambda point: point[0]))
+        figure = charts.add_setting(charts.draw_curves(key, sorted(points, key=lambda point: point[0])), others)
         page.figure(f"{name}_{place}", f"{caption} {lead}{_first(len(curves), _MOST_FIGURES)}", figure)
     return sum(map(len, curves.values())) == len(groups)
 

@@ -263,7 +263,7 @@ def test_the_papers_close_up_has_the_first_alert_on_an_attack_when_it_was_decide
     start, end = close_up(record, late)
     assert 65 < start < late["time_s"][0] < end
     listed, flood = alerts.list_alerts(record)[0], run.metrics["detectors"]["_Busy"]["per_attack"][0]
-    figure = draw_timeline(record, [*map(scale_scores, record.detectors)], listed, (0, 300))
+    figure = draw_timeline(record, [*map(scale_scores, record.detectors)], [], listed, (0, 300))
     dots = next(line for line in figure.axes[0].lines if line.get_label() == "alert")
     assert min(dots.get_xdata()) == pytest.approx(flood["start_s"] + flood["time_to_detect_s"])
     assert {"attack", "fault"} <= set(texts_of(figure))

@@ -6,13 +6,13 @@ here says which values it must show, in order.
 
 import json
 import re
-from pathlib import Path
 
 import polars as pl
 import pytest
 import yaml
 
 from testbed import load
+from testbed.commands import sweep
 from testbed.commands.report import make_reports
 from testbed.results.csv_and_latex import flatten
 from testbed.results.run_folder import RunFolder, read_settings
@@ -34,16 +34,16 @@ READ_PAGE = """async () => {
   const prose = "header span, p:not(#moment p), figcaption, summary, .label";
   return [[...document.querySelectorAll(prose)].map(text), tables];
 }"""
-NAME = r"\d+(?:\.\d+){3}|\b[A-Za-z_][\w.]*\d\w*|99th|95%(?= interval|:)"
+NAME = r"\d+(?:\.\d+){3}|\b[A-Za-z_][\w.]*\d\w*|95th|95%(?= interval|:)"
 NUMBER = r"(\d+):(\d\d):(\d\d\.\d)|((?<![\d)])-)?(\d+(?:,\d{3})*)(?:\.(\d+))?(e[-+]\d+)?(%| min\b| h\b)?"
 UNITS = {"": 1, "%": 0.01, " min": 60, " h": 3600}
 LIARS = """
 duration: 2m
 warm_up: 10s
 attacks:
-  flood: {at: 1s, for: 4s, every: 50s}
-  scan: {kind: port_scan, from: bot1, to: web1, rate: 2/s, at: 14s, for: 3s}
-detectors: {run: [cusum, {use: cusum_pooled, vet: false}]}
+  again: {kind: syn_flood, from: bot, to: store, rate: 60/s, at: 51s, for: 4s, every: 50s, unforeseen: true}
+  scan: {kind: port_scan, from: bot1, to: web1, rate: 2/s, at: 14s, for: 3s, unforeseen: true}
+detectors: {run: [cusum, cusum_pooled]}
 faults:
   - {at: 88s, poison: [web5, web6], mode: loud}
   - {at: 49s, for: 9s, link: web2, loss: 20%}
@@ -180,6 +180,16 @@ class Expected:
             ][:1],
             r"(\w+), threshold": lambda name: [detectors[name]["threshold"]],
             r"Each alert\.": [30],
+            r"Service: ": lambda: [
+                *pick(metrics["service"], "served", "requests", "served_under_attack", "served_without_attack"),
+                metrics["service"]["latency_ms"]["p50"],
+            ],
+            r"Attacks cost": lambda: [
+                sum(attack["lost"] for attack in metrics["service"]["per_attack"]),
+                *(sum(a["lost_before_alert"][name] for a in metrics["service"]["per_attack"]) for name in detectors),
+            ],
+            r"honest requests served, ": [0, 1],
+            r"95th percentile of latency": lambda: [0, self.run.table("service")["latency_p95_ms"].max()],
             r"Lower left is better": [
                 first["attacks"] + first["already_alerting"],
                 quiet,
@@ -190,7 +200,11 @@ class Expected:
                 None, metrics["packets"]["lost"][sort.lower()].values()
             ),
             r"[\d,]+ packets were not sent": [metrics["packets"].get("withheld")],
-            r"Gossip:": [*pick(gossip, "agents", "coverage"), gossip["hop_ms"]["p50"], gossip["complete_ms"]["p50"]],
+            r"Gossip:": [
+                *pick(gossip, "agents", "peer_groups", "coverage"),
+                gossip["hop_ms"]["p50"],
+                gossip["complete_ms"]["p50"],
+            ],
         } | {re.escape(note): [note] for note in metrics["notes"]}
 
     def tables(self):
@@ -202,6 +216,7 @@ class Expected:
             "attack_names": lambda _, name, *rest: [[*totals(detectors, name), *self.what(name)]],
             "hosts": lambda _, name, host, *rest: [detectors[name]["per_host"][host].values()],
             "attacks": self.attack,
+            "harm": self.harm,
             "faults": self.fault,
             "alerts": self.alert,
             "shares": self.share,
@@ -266,6 +281,15 @@ class Expected:
         reason = self.reasons[detector, host, window]
         return [[time, lasted, own["score"], reason], [time, own["score"], lasted], *([[reason]] if reason else [])]
 
+    def harm(self, number, *cells):
+        attack = self.metrics["service"]["per_attack"][number]
+        figures = [
+            attack["start_s"],
+            *(attack[when]["served"] for when in ("before", "during", "after")),
+            attack["lost"],
+        ]
+        return [[*figures, *attack["lost_before_alert"].values()], figures]
+
     def fault(self, number, *cells):
         fault = self.faults[number]
         effects = [*map(effect, fault["detectors"].values())]
@@ -312,7 +336,7 @@ def check_run(view, folder):
 
 
 def test_a_run_with_a_warm_up_and_faults(view, small, tmp_path):
-    liars = load(small, f"detectors.training.scenario={small}").change(yaml.safe_load(LIARS))
+    liars = load(small).change(yaml.safe_load(LIARS))
     results = liars.run("simulate", tmp_path / "out", quiet=True)
     page, rows = check_run(view, results.folder)
     assert len(rows["attacks"]) == 3 and len(rows["faults"]) == 2
@@ -325,8 +349,23 @@ def test_a_run_with_a_warm_up_and_faults(view, small, tmp_path):
     results.metrics["detectors"]["cusum"]["per_attack"][-1]["time_to_detect_s"] += 0.2
     (results.folder / "metrics.json").write_text(json.dumps(results.metrics))
     changed = Expected(RunFolder(results.folder))
-    with pytest.raises(AssertionError, match=r"flood \| 0:01:4"):
+    with pytest.raises(AssertionError, match=r"again \| 0:01:4"):
         check_page(page, changed.lines(), changed.tables())
+
+
+def test_a_run_with_servers(view, tmp_path):
+    settings = "duration=75s", "attacks.hold.for=15s", "detectors={run: [any_flow, always], false_alerts: 120/h}"
+    results = load("outage", *settings).run("simulate", tmp_path, quiet=True)
+    page, rows = check_run(view, results.folder)
+    assert len(rows["harm"]) == 1 and results.metrics["service"]["served_under_attack"] < 0.8
+
+    page.click("#whole")
+    lines = "Bokeh.documents[0].roots()[0].renderers.find((each) => each.glyph.type === 'MultiLine').data_source.data"
+    times, heights = page.evaluate(f"[{lines}.xs.at(-2), {lines}.ys.at(-2)]")
+    table = results.table("service").filter(pl.col("requests") > 0)
+    drawn = dict(zip(times, heights, strict=True))
+    lost = 1 - table["served"] / table["requests"]
+    assert [(drawn[start + 3] - heights[0]) / 42 for start in table["start_s"]] == pytest.approx([*lost], abs=0.01)
 
 
 def test_a_replay(view, tmp_path):
@@ -341,10 +380,11 @@ def test_a_replay(view, tmp_path):
     assert len(rows["attacks"]) > 1
 
 
-def test_a_sweep_and_which_cell_a_page_is_of(view, small, tmp_path):
+def test_a_sweep_and_which_cell_a_page_is_of(view, small, tmp_path, monkeypatch):
     changes = {"duration": "40s", "detectors.run": ["cusum_pooled", "any_flow"]}
     changes["sweep"] = {"attacks.flood.rate": ["9/s", "60/s"], "seed": [1, 2]}
-    metrics = load(small).change(changes).run("simulate", tmp_path, jobs=1, quiet=True).metrics
+    monkeypatch.setattr(sweep, "run_together", lambda cells, _: [(cell, cell.run(View())) for cell in cells])
+    metrics = load(small).change(changes).run("simulate", tmp_path, quiet=True).metrics
     groups, cells = metrics["groups"], metrics["cells"]
 
     def group(rate):
@@ -386,8 +426,8 @@ def test_a_sweep_and_which_cell_a_page_is_of(view, small, tmp_path):
     assert [*map(len, rows.values())] == [4, 2, 2, 4]
     assert {"curve_attacks.flood.rate_1", "gossip_cost"} == {path.stem for path in tmp_path.glob("figures/*")}
 
-    third = Path(tmp_path, cells[2]["folder"])
-    assert view(third).inner_text("#subtitle") == "Cell 0003 of a sweep: attacks.flood.rate=60/s, seed=1"
+    third = tmp_path / cells[2]["folder"]
     written = (third / "report.html").read_text()
+    assert '"subtitle">Cell 0003 of a sweep: attacks.flood.rate=60/s, seed=1<' in written
     (third / "report.html").unlink()
     assert make_reports([third], None, View()).read_text() == written

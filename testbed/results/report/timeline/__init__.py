@@ -1,6 +1,6 @@
 """The timeline of a run, as the data that timeline.js draws, and the tables whose rows lead to its moments.
 
-A *mark* is one attack, fault or alert on it. Every word that the browser shows of one is written here.
+A *mark* is one attack, fault, alert or action on it. Every word that the browser shows of one is written here.
 """
 
 import numpy as np
@@ -16,6 +16,7 @@ from testbed.results.report.record import Record
 from testbed.results.report.timeline.alerts import false_spans, list_alerts
 from testbed.results.report.timeline.figure import close_up, draw_timeline
 from testbed.results.report.timeline.scores import ALERTING, Scaled, pool, scale_scores
+from testbed.results.report.timeline.service import Curve, add_actions, add_harm, service_curves
 
 # The bytes of scores on a page, over all detectors: those of each host, and the highest of any host.
 _HOST_SCORES, _HIGHEST_SCORES = 3_000_000, 1_000_000
@@ -25,10 +26,11 @@ def add_timeline(page: Page, record: Record, described: dict[str, Row]) -> None:
     """`described` is what `describe_attacks` gives."""
     page.section("Timeline")
     scaled, (alerts, all_alerts) = [scale_scores(detector) for detector in record.detectors], list_alerts(record)
+    curves = service_curves(record)
     whole = (0, record.duration + record.scenario.gossip.deadline)
-    files = {"the whole run": page.save_pdf("timeline", draw_timeline(record, scaled, alerts, whole))}
+    files = {"the whole run": page.save_pdf("timeline", draw_timeline(record, scaled, curves, alerts, whole))}
     if (near := close_up(record, alerts)) and near[1] - near[0] < record.duration / 2:
-        files["a close-up"] = page.save_pdf("scores", draw_timeline(record, scaled, alerts, near))
+        files["a close-up"] = page.save_pdf("scores", draw_timeline(record, scaled, curves, alerts, near))
     detectors = [_add_scores(page, record, number, own) for number, own in enumerate(scaled)]
     caption = "Scores are drawn where their window ends, on a scale that is compressed far from the threshold."
     if (step := max(detector["by_host"]["step"] for detector in detectors)) > 1:
@@ -37,29 +39,43 @@ def add_timeline(page: Page, record: Record, described: dict[str, Row]) -> None:
         caption,
         files,
         {"duration": record.duration, "window": record.truth.window, "warm_up": record.scenario.warm_up}
-        | {"hosts": record.hosts, "alerting": ALERTING, "detectors": detectors},
+        | {"hosts": record.hosts, "alerting": ALERTING, "detectors": detectors}
+        | {"curves": [_add_curve(page, curve) for curve in curves]},
     )
     _add_attacks(page, record, described)
+    add_harm(page, record)
     _add_faults(page, record)
     _add_alerts(page, record, alerts, all_alerts)
+    add_actions(page, record)
 
 
 def _add_scores(page: Page, record: Record, number: int, scaled: Scaled) -> Row:
     detector, rows = record.detectors[number], sum(int(each.placed.sum()) for each in record.detectors)
-    grids = {
-        "by_host": pool(scaled.levels[detector.placed], _HOST_SCORES // rows),
-        "highest": pool(scaled.levels.max(axis=0), _HIGHEST_SCORES // len(record.detectors)),
-    }
     return {
         "name": detector.name,
         "threshold": text(detector.threshold),
         "values": scaled.values.tolist(),
         "false": false_spans(record, detector),
         "agents": np.flatnonzero(detector.placed).tolist(),
-    } | {
-        key: {"offset": page.attach(levels.tobytes()), "columns": levels.shape[-1], "step": step}
-        for key, (levels, step) in grids.items()
+        "by_host": _attach(page, scaled.levels[detector.placed], _HOST_SCORES // rows),
+        "highest": _attach(page, scaled.levels.max(axis=0), _HIGHEST_SCORES // len(record.detectors)),
     }
+
+
+def _add_curve(page: Page, curve: Curve) -> Row:
+    grid = _attach(page, curve.levels, _HIGHEST_SCORES)
+    return {
+        "label": curve.label,
+        "unit": curve.unit,
+        "falls": curve.falls,
+        "values": curve.values.tolist(),
+        "grid": grid,
+    }
+
+
+def _attach(page: Page, levels: np.ndarray, most_columns: int) -> Row:
+    levels, step = pool(levels, most_columns)
+    return {"offset": page.attach(levels.tobytes()), "columns": levels.shape[-1], "step": step}
 
 
 def _add_attacks(page: Page, record: Record, described: dict[str, Row]) -> None:

@@ -7,13 +7,16 @@ const COLOURS = {
   fault: "#7b3fb3",
   alert: "#1f66ad",
   false: "#c62f2f",
+  action: "#1d7f8c",
+  service: "#237a3c",
   ink: "#222b35",
   grey: "#aab2bb",
 };
 const MOST_LANES = 10; // of one kind of mark; further names share the last
-const LABEL = 15; // the heights of a lane's label, a bar, a detector's scores and the map of hosts
+const LABEL = 15; // the heights of a lane's label, a bar, a detector's scores, a curve and the map of hosts
 const BAR = 7;
 const SCORES = 66;
+const CURVE = 44;
 const GAP = 4;
 const MOST_MAP = 160;
 const NAMED_ROW = 14; // the height of a host's row, if there is room to name them all
@@ -47,8 +50,7 @@ class Timeline {
     this.detector = document.getElementById("detector");
     this.host = document.getElementById("host");
     this.chosen = null; // a mark
-    this.last = Math.max(run.duration, ...marks.filter((mark) => mark.start > run.duration).map((mark) => mark.end));
-    this.last *= 1.005;
+    this.last = 1.005 * marks.reduce((last, mark) => Math.max(last, mark.start), run.duration); // the last alerts
     for (const detector of run.detectors) detector.rowOf = new Map(detector.agents.map((agent, row) => [agent, row]));
     Bokeh.logger.set_level("warn");
     this.layOut();
@@ -79,7 +81,7 @@ class Timeline {
     };
   }
 
-  // Gives each mark with a lane its `top`, and each detector and the map theirs.
+  // Gives each mark with a lane its `top`, and each detector, curve and the map theirs.
   layOut() {
     this.labels = [];
     this.lanes = [];
@@ -101,6 +103,7 @@ class Timeline {
     for (const detector of this.run.detectors) {
       detector.top = addLane(`${detector.name}, threshold ${detector.threshold}`, SCORES, 600).top;
     }
+    for (const curve of this.run.curves) curve.top = addLane(curve.label, CURVE, 600).top;
     const height = Math.min(this.run.hosts.length * NAMED_ROW, MOST_MAP);
     this.map = { height, ...addLane("", height, 600) };
     const every = Math.ceil((this.run.hosts.length * NAMED_ROW) / height);
@@ -147,7 +150,8 @@ class Timeline {
     const [axis] = this.plot.below;
     const ticker = new AdaptiveTicker({ base: 60, mantissas: [1, 2, 5, 10, 15, 30], min_interval: 1 });
     ticker.setv({ num_minor_ticks: 0, desired_num_ticks: Math.ceil(this.chart.clientWidth / 130) });
-    axis.setv({ ticker, formatter: new NumeralTickFormatter({ format: "00:00:00" }), major_label_text_font_size: "12px" });
+    const formatter = new NumeralTickFormatter({ format: "00:00:00" });
+    axis.setv({ ticker, formatter, major_label_text_font_size: "12px" });
     this.plot.xgrid.ticker = ticker;
 
     const add = (glyph, names, look = {}) => {
@@ -198,8 +202,10 @@ class Timeline {
       });
     });
 
-    const keys = { attack: "attack", missed: "missed attack", fault: "fault", alert: "alert", false: "false alert" };
-    Object.assign(keys, { ink: "highest score of the chosen hosts", grey: "of any host; warm-up; no decision" });
+    const keys = { attack: "attack", missed: "missed attack", alert: "alert", false: "false alert" };
+    for (const { kind, lane } of this.marks) if (lane) keys[kind] = kind;
+    keys.ink = "highest score of the chosen hosts";
+    keys.grey = "of any host; warm-up; no decision";
     for (const [colour, words] of Object.entries(keys)) {
       const key = element("i", { className: "key" });
       key.style.background = COLOURS[colour];
@@ -239,7 +245,9 @@ class Timeline {
   drawMarks() {
     const boxes = [];
     const shown = Number(this.detector.value);
-    const band = (mark, { top }, colour, alpha) => [mark.start, mark.end, top, top + SCORES, colour, alpha, null];
+    const band = ({ start, end }, { top }, colour, alpha, height = SCORES) => {
+      return [start, end, top, top + height, colour, alpha, null];
+    };
     const colourOf = (mark, detector) => COLOURS[mark.missed?.[detector] ? "missed" : mark.kind];
     for (const mark of this.marks.filter((mark) => mark.lane)) {
       const colour = colourOf(mark, shown);
@@ -247,6 +255,7 @@ class Timeline {
       if (!["attack", "fault"].includes(mark.kind)) continue;
       const alpha = mark.kind === "attack" ? 0.28 : 0.1;
       this.run.detectors.forEach((lane, number) => boxes.push(band(mark, lane, colourOf(mark, number), alpha)));
+      for (const curve of this.run.curves) boxes.push(band(mark, curve, COLOURS[mark.kind], alpha, CURVE));
     }
     for (const lane of this.run.detectors) {
       boxes.push(band({ start: 0, end: this.run.warm_up }, lane, COLOURS.grey, 0.4));
@@ -288,25 +297,33 @@ class Timeline {
     return agents.map((agent) => detector.rowOf.get(agent)).filter((row) => row !== undefined);
   }
 
-  levelAt(detector, agent, window) {
-    const [grid, row] = agent === null ? [detector.highest, 0] : [detector.by_host, detector.rowOf.get(agent)];
+  levelIn(grid, row, window) {
     const column = Math.floor(window / grid.step);
     if (row === undefined || column < 0 || column >= grid.columns) return 0;
     return this.levels[grid.offset + row * grid.columns + column];
+  }
+
+  levelAt(detector, agent, window) {
+    return this.levelIn(detector.by_host, detector.rowOf.get(agent), window);
   }
 
   drawScores() {
     const agents = this.chosenAgents();
     const pixels = this.chart.clientWidth - 2 * SIDE;
     const lines = [];
+    const addLine = (grid, rows, heightOf, colour) => {
+      const { highest, start, width } = this.visible(grid, rows, pixels);
+      const xs = Array.from(highest, (_, bin) => Math.min(start + (bin + 1) * width, this.run.duration));
+      lines.push([xs, Array.from(highest, heightOf), colour]);
+    };
     for (const detector of this.run.detectors) {
-      const addLine = (grid, rows, colour) => {
-        const { highest, start, width } = this.visible(grid, rows, pixels);
-        const xs = Array.from(highest, (_, bin) => Math.min(start + (bin + 1) * width, this.run.duration));
-        lines.push([xs, Array.from(highest, (level) => this.heightOf(detector, level)), colour]);
-      };
-      addLine(detector.highest, [0], agents ? COLOURS.grey : COLOURS.ink);
-      if (agents) addLine(detector.by_host, this.rowsOf(detector, agents), COLOURS.ink);
+      const heightOf = (level) => this.heightOf(detector, level);
+      addLine(detector.highest, [0], heightOf, agents ? COLOURS.grey : COLOURS.ink);
+      if (agents) addLine(detector.by_host, this.rowsOf(detector, agents), heightOf, COLOURS.ink);
+    }
+    for (const { grid, top, falls } of this.run.curves) {
+      const heightOf = (level) => (level ? top + 1 + ((falls ? level : 256 - level) / 256) * (CURVE - 2) : NaN);
+      addLine(grid, [0], heightOf, COLOURS.service);
     }
     this.setLines(lines);
     this.drawAlerts(pixels);
@@ -360,17 +377,26 @@ class Timeline {
   describe(time, y) {
     const mark = this.markAt(time, y);
     if (mark) return mark.lines.slice(0, mark.kind === "alert" ? 2 : 1).map((line) => line.join(": ")).join(" ");
+    const onMap = y >= this.map.top;
+    const window = Math.floor(time / this.run.window - (onMap ? 0 : 0.5));
+    if (window < 0 || time > this.run.duration) return "";
+    const when = clock((window + 1) * this.run.window);
+    const about = (value) => `about ${Number(value.toPrecision(2))}`;
+    const curve = this.run.curves.find(({ top }) => y > top - LABEL && y < top + CURVE);
+    if (curve) {
+      const level = this.levelIn(curve.grid, 0, window);
+      return `${when}: ${level ? about(curve.values[level]) + curve.unit : "none"}`;
+    }
     let detector = this.run.detectors.find(({ top }) => y > top - LABEL && y < top + SCORES);
     let agents = this.chosenAgents() ?? detector?.agents;
-    if (y >= this.map.top) {
+    if (onMap) {
       detector = this.run.detectors[this.detector.value];
       agents = [Math.floor(((y - this.map.top) / this.map.height) * this.run.hosts.length)];
     }
-    const window = Math.floor(time / this.run.window - (y >= this.map.top ? 0 : 0.5));
-    if (!detector || window < 0 || time > this.run.duration) return "";
+    if (!detector) return "";
     const level = (agent) => this.levelAt(detector, agent, window);
     const agent = agents.reduce((best, other) => (level(other) > level(best) ? other : best));
-    const score = `about ${Number(detector.values[level(agent)].toPrecision(2))} on ${this.run.hosts[agent]}`;
-    return `${clock((window + 1) * this.run.window)}, ${detector.name}: ${level(agent) ? score : "no decision"}`;
+    const score = `${about(detector.values[level(agent)])} on ${this.run.hosts[agent]}`;
+    return `${when}, ${detector.name}: ${level(agent) ? score : "no decision"}`;
   }
 }
