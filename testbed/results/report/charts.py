@@ -146,19 +146,23 @@ def draw_comparison(groups: Mapping[str, Row], measures: Sequence[str] = (TIME, 
     """`groups` has the detectors of each setting or attack, by its label, which is written out above them."""
     names, labels = _detectors([*groups.values()]), [_wrapped(label, _ACROSS - 4) for label in groups]
     rows = 0.08 * len(names)  # inches, as are the other heights
-    heights = np.array([0.16 * (1 + label.count("\n")) + rows + 0.08 for label in labels])
+    heights = np.array([0.16 * (1 + label.count("\n")) + rows + 0.12 for label in labels])
     bottoms = heights.cumsum()
     figure = sheet(0.55 + bottoms[-1])
     panels = figure.subplots(1, len(measures), sharey=True)
     for axes, measure in zip(panels, measures, strict=True):
         keys = []
         for place, name in enumerate(names):
-            results, y = [detectors.get(name, {}) for detectors in groups.values()], bottoms - rows + 0.08 * place
+            results, y = (
+                [detectors.get(name, {}) for detectors in groups.values()],
+                bottoms - rows + 0.08 * place - 0.02,
+            )
             keys.append(_plot_measure(axes, measure, y, results, place, across=True))
         axes.set(xlabel=measure, xlim=_limits(measure, [*groups.values()]), ylim=(bottoms[-1], 0), yticks=[])
+        axes.hlines(bottoms, 0, 1, GREY, linewidth=0.6, transform=axes.get_yaxis_transform())
         axes.grid(axis="x")
     behind = {"facecolor": "white", "linewidth": 0, "pad": 1}
-    for label, top in zip(labels, bottoms - heights, strict=True):
+    for label, top in zip(labels, bottoms - heights + 0.04, strict=True):
         figure.text(0, top, label, va="top", bbox=behind, transform=panels[0].get_yaxis_transform(), in_layout=False)
     _add_legend(figure, keys, names)
     return figure
@@ -193,7 +197,7 @@ def draw_gossip_cost(groups: Sequence[Row]) -> Figure:
     names, figure, keys = _detectors(groups), sheet(2.8), []
     axes = figure.add_subplot(xlabel="gossip, bytes a second from each host", ylabel=TIME)
     for place, name in enumerate(names):
-        results = [detectors[name] for detectors in groups if name in detectors]
+        results = [detectors[name] for detectors in groups if detectors.get(name)]
         keys.append(_plot_measure(axes, TIME, [r["gossip"]["bytes_per_agent_s"] for r in results], results, place))
     axes.set(ylim=_limits(TIME, groups))
     axes.grid()

@@ -123,6 +123,8 @@ def side_by_side_verdict(groups: Sequence[Row]) -> list[str]:
     lines = [f"{count(len(groups), 'result')} side by side. Nothing here tests whether they differ; a sweep does that."]
     if invalid := [group["label"] for group in groups if not group["valid"]]:
         lines.insert(0, f"Invalid, and not to be cited: {', '.join(invalid)}.")
+    if len({"already_alerting" in result for group in groups for result in group["detectors"].values()}) > 1:
+        lines.append("Some come from an earlier release, which timed a missed attack differently.")
     for group in groups[:_MOST_GROUPS]:
         name, result = next(iter(group["detectors"].items()))
         lines.append(f"{group['label']} ({group['engine']}d): {name} {_result(result)}.")

@@ -63,7 +63,7 @@ class Page:
         self.blocks.append({"kind": "command", "lead": lead, "text": line})
 
     def listing(self, file: Path) -> None:
-        self.blocks.append({"kind": "listing", "file": file.name, "text": file.read_text("utf-8")})
+        self.blocks.append({"kind": "listing", "file": file.name, "text": file.read_text("utf-8", "replace")})
 
     def save_pdf(self, name: str, figure: Figure) -> str:
         for words in figure.findobj(Text):  # a ligature makes a PDF embed its font twice, which is slow

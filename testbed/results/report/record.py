@@ -7,7 +7,10 @@ from itertools import chain
 
 import numpy as np
 import polars as pl
+import yaml
+from pydantic import ValidationError
 
+from notation import InputError
 from testbed.config.scenario import Scenario
 from testbed.metrics.detection import Scored, Scorer
 from testbed.metrics.faults import fault_names, fault_spans, with_effects
@@ -15,7 +18,7 @@ from testbed.plan.organisations import add_organisations
 from testbed.plan.peer_groups import make_peer_groups
 from testbed.plan.truth import Truth
 from testbed.results.csv_and_latex import Row
-from testbed.results.run_folder import RunFolder
+from testbed.results.run_folder import RunFolder, read_settings
 from topology.plan import Plan, make_plan
 from topology.settings import Topology
 from traffic.servers.settings import Program
@@ -51,7 +54,7 @@ class Record:
 
 
 def read_record(stored: RunFolder) -> Record:
-    scenario, metrics = Scenario.model_validate(stored.scenario().data), stored.metrics
+    metrics, duration, scenario = stored.metrics, stored.manifest["duration_s"], _read_scenario(stored)
     nodes = stored.table("nodes").with_row_index("node").cast({"node": pl.Int32})
     plan = _plan_again(scenario, nodes)
     hosts = nodes.filter(pl.col("agent") >= 0).sort("agent")["name"].to_list()
@@ -59,8 +62,15 @@ def read_record(stored: RunFolder) -> Record:
     alerts = _read_alerts(stored, hosts)
     scorer, detectors = Scorer.of(scenario, truth), _read_scores(stored, hosts, decided, alone, alerts)
 
-    duration = stored.manifest["duration_s"]
     faulty = [_resolve([*chain(*fault_names(fault))], plan, nodes) for fault, _, _ in fault_spans(scenario, duration)]
+    agrees = [
+        truth.window == stored.manifest["window_s"],
+        plan.names == nodes["name"][: len(plan.names)].to_list(),
+        len(faulty) == len(metrics["faults"]),
+        len(scorer.truth.attacks) == len(metrics["detectors"][detectors[0].name]["per_attack"]),
+    ]
+    if not all(agrees):
+        raise _edited(stored)
     scores = {detector.name: detector.scores for detector in detectors}
     # Before format 4, the metrics said neither where a fault was nor what it did to detection.
     faults = with_effects(metrics["faults"], scenario, duration, truth, scores, metrics["detectors"])
@@ -93,6 +103,19 @@ def name_hosts(names: Sequence[str]) -> str:
         else:
             ranges.append([name])
     return ", ".join(f"{own[0]}\N{EN DASH}{own[-1]}" if len(own) > 2 else ", ".join(own) for own in ranges)
+
+
+def _read_scenario(stored: RunFolder) -> Scenario:
+    try:
+        if stored.manifest["format"] == 1:  # it needs keys added
+            return Scenario.model_validate(stored.scenario().data)
+        return read_settings(stored.folder)
+    except (ValidationError, yaml.YAMLError):
+        raise _edited(stored) from None
+
+
+def _edited(stored: RunFolder) -> InputError:
+    return InputError(f"{stored.folder / 'scenario.yaml'}: it was changed after the run; undo that, and edit a copy")
 
 
 def _plan_again(scenario: Scenario, nodes: pl.DataFrame) -> Plan:

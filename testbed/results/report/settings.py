@@ -30,10 +30,8 @@ def add_figures(page: Page, groups: Sequence[Row], lead: str) -> None:
     if not keys or curved != keys:
         drawn = {group["label"]: group["detectors"] for group in groups[:_MOST_GROUPS]}
         page.figure("comparison", lead + _first(len(groups), _MOST_GROUPS), charts.draw_comparison(drawn))
-    costs = [
-        {name: result for name, result in group["detectors"].items() if _cost(result) is not None} for group in groups
-    ]
-    if any(_cost(result) for detectors in costs for result in detectors.values()):
+    if any(_cost(result) for group in groups for result in group["detectors"].values()):
+        costs: list[Row] = [{n: {} if _cost(r) is None else r for n, r in g["detectors"].items()} for g in groups]
         caption = f"Time to detect against gossip, with a point for each detector and setting. {lead}"
         page.figure("gossip_cost", caption, charts.draw_gossip_cost(costs))
 
@@ -43,12 +41,14 @@ def add_by_attack(page: Page, groups: Sequence[Row]) -> None:
     if not totals:
         return
     page.section("By attack")
+    names = list(dict.fromkeys(name for group in groups for name in group["detectors"]))
     several = [(group, own) for group, own in totals if len(own) > 1]
     for number, (group, own) in enumerate(several[:_MOST_FIGURES], 1):
-        figure = charts.draw_comparison(dict([*own.items()][:_MOST_GROUPS]), (charts.TIME, charts.CAUGHT))
+        # With every detector, so that each has one colour in all the figures.
+        drawn = {attack: {name: own[attack].get(name, {}) for name in names} for attack in [*own][:_MOST_GROUPS]}
+        figure = charts.draw_comparison(drawn, (charts.TIME, charts.CAUGHT))
         caption = f"{group['label']}.{_first(len(own), _MOST_GROUPS, 'attacks')}{_first(len(several), _MOST_FIGURES)}"
         page.figure(f"by_attack_{number}", caption, charts.add_setting(figure, group["label"]))
-    names = list(dict.fromkeys(name for group in groups for name in group["detectors"]))
     rows, cells = [], [["setting", "attack", *names]]
     for group, own in totals:
         for attack, detectors in own.items():

@@ -364,6 +364,17 @@ def test_a_damaged_run_is_named_and_keeps_its_earlier_report(run, tmp_path, file
     assert sorted(path.name for path in copy.iterdir()) == sorted(path.name for path in run.folder.iterdir())
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [("warm_up: 0s", "warm_up: 1m"), ("copies: 7", "copies: 6"), ("window: 3s", "window: 2s"), ("seed:", "sed:")],
+)
+def test_a_scenario_that_was_edited_after_the_run_is_refused(run, tmp_path, edit):
+    copy = shutil.copytree(run.folder, tmp_path / "copy")
+    (copy / "scenario.yaml").write_text((copy / "scenario.yaml").read_text().replace(*edit))
+    with pytest.raises(InputError, match=r"scenario\.yaml: it was changed after the run"):
+        make_reports([copy], None, View())
+
+
 def replay(folder, lines):
     (folder / "flows.log").write_text("\n".join(lines) + "\n")
     return simulate(Path("replay"), folder / "out", "detectors.run=any_flow", data=[folder / "flows.log"])[0]

@@ -249,7 +249,8 @@ class Timeline {
       return [start, end, top, top + height, colour, alpha, null];
     };
     const colourOf = (mark, detector) => COLOURS[mark.missed?.[detector] ? "missed" : mark.kind];
-    for (const mark of this.marks.filter((mark) => mark.lane)) {
+    const urgency = (mark) => Number(mark.missed?.[shown] ?? 0); // of marks that share a pixel, a miss shows
+    for (const mark of this.marks.filter((mark) => mark.lane).sort((a, b) => urgency(a) - urgency(b))) {
       const colour = colourOf(mark, shown);
       boxes.push([mark.start, mark.end, mark.top, mark.top + BAR, colour, 1, mark === this.chosen ? "black" : colour]);
       if (!["attack", "fault"].includes(mark.kind)) continue;
