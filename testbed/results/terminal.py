@@ -201,7 +201,7 @@ def health_lines(metrics: Row) -> list[str]:
         )
     if "organisations" in gossip:
         lines += _organisation_lines(gossip["organisations"])
-    if gossip["slowdown_to_cure"]:
+    if gossip["slowdown_to_cure"] and "service" not in metrics and "programs" not in metrics:
         lines.append(
             f"This machine inflates those latencies; --set slowdown={gossip['slowdown_to_cure']} should cure it."
         )

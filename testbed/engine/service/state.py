@@ -32,13 +32,14 @@ END = np.dtype(
         ("acked_serial", "i4"),
         ("acked", "i4"),
         ("lost", "i4"),  # transmissions known to have been in vain
-        ("recover", "i4"),  # losses before this transmission do not shrink the window again
+        ("repaired", "i4"),  # its last retransmission
         ("heard_serial", "i4"),
         ("received", "i4"),
         ("received_bytes", "i4"),
         ("state", "u1"),
         ("tries", "u1"),  # time-outs in a row
         ("probed", "?"),
+        ("reducing", "?"),  # its window, after a loss that it noticed without a time-out
         ("closed", "?"),  # its last written segment is a FIN
     ],
     align=True,

@@ -1,5 +1,5 @@
 """Linux's TCP, as far as it decides whether and when a short transfer ends: Reno with selective acknowledgements,
-tail loss probes (RFC 8985) and retransmission timers (RFC 6298)."""
+proportional rate reduction (RFC 6937), tail loss probes (RFC 8985) and retransmission timers (RFC 6298)."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ FIRST_RETRY_S = 1.0  # of a SYN or SYN-ACK, which then doubles
 MOST_WINDOW = 2000  # segments; about what the receiver's buffer allows
 _FIRST_WINDOW, _QUICK_ACKS, _MOST_TRIES = 10, 16, 8
 _LEAST_TIMEOUT_S, _UNMEASURED_TIMEOUT_S = 0.2, 3.0
-_TICK_S = 0.004  # by which the kernel's timers are late
+_TICK_S, _LATE = 0.004, 1.04  # the kernel rounds timers up to a tick, and long ones by up to an eighth
 _OPTIONS = 12  # bytes in a SYN, and in an acknowledgement that reports a gap
 
 
@@ -104,12 +104,18 @@ def _restart_timer(end: Any, now: float) -> None:
     if _may_probe(end):
         alone = end.serial - end.acked_serial == 1  # its acknowledgement may be a delayed one
         wait = min(wait, 2 * end.rtt + (_LEAST_TIMEOUT_S if alone else _TICK_S) if end.rtt else FIRST_RETRY_S)
-    end.retry = now + wait + _TICK_S if end.acked < end.written else NEVER
+    end.retry = now + wait * _LATE + _TICK_S if end.acked < end.written else NEVER
 
 
 @compiled
 def _may_probe(end: Any) -> bool:
-    return not end.probed and end.acked_serial >= end.recover
+    return not end.probed and not _recovering(end)
+
+
+@compiled
+def _recovering(end: Any) -> bool:
+    """Some segment that was lost has not been sent again, or its retransmission is still under way."""
+    return end.acked + end.serial - end.acked_serial < end.highest or end.acked_serial < end.repaired
 
 
 @compiled
@@ -134,8 +140,11 @@ def flush(s: State, connection: int, side: int, now: float) -> None:
         flying = end.serial - end.acked_serial
         if end.acked + flying >= end.written or flying + 1 > end.window:
             break
-        _transmit(s, connection, side, now, end.acked + flying < end.highest)
-    if end.serial > serial and end.retry == NEVER:
+        again = end.acked + flying < end.highest
+        _transmit(s, connection, side, now, again)
+        if again:
+            end.repaired = end.serial
+    if end.serial > serial and (end.retry == NEVER or end.repaired > serial):
         _restart_timer(end, now)
 
 
@@ -162,16 +171,21 @@ def take_acknowledgement(end: Any, packet: Any) -> None:
         end.rtt_spread += (abs(sample - end.rtt) - end.rtt_spread) / 4 if end.rtt else sample / 2
         end.rtt += (sample - end.rtt) / 8 if end.rtt else sample
         end.tries = 0
-    lost, recovering = packet.acked_serial - packet.acked, end.acked_serial < end.recover
-    if lost > end.lost and not recovering:
-        end.window = end.threshold = max(end.window / 2, 2)
-        end.recover = end.serial
-    elif end.window < end.threshold:
-        end.window = min(end.window + newly, end.threshold)
-    elif not recovering:
-        end.window = min(end.window + newly / end.window, MOST_WINDOW)
+    lost = packet.acked_serial - packet.acked
+    new_loss = lost > end.lost and not _recovering(end)
     end.lost, end.acked, end.probed = max(lost, end.lost), end.acked + newly, False
     end.acked_serial = max(packet.acked_serial, end.acked_serial)
+    if new_loss:
+        end.threshold, end.reducing = max(end.window / 2, 2), True
+    if end.reducing and _recovering(end):  # each acknowledgement lets out at most one segment more than it covers
+        flying = end.serial - end.acked_serial
+        end.window = max(min(end.threshold, flying + newly + 1), flying + new_loss)
+    elif end.reducing:
+        end.window, end.reducing = end.threshold, False
+    elif end.window < end.threshold:
+        end.window = min(end.window + newly, end.threshold)
+    else:
+        end.window = min(end.window + newly / end.window, MOST_WINDOW)
     _restart_timer(end, now)
 
 
@@ -195,8 +209,9 @@ def time_out(s: State, connection: int, side: int, now: float) -> None:
         end.probed = True
         _transmit(s, connection, side, now, end.highest == end.written)
     else:
-        if not end.tries:
+        if not end.tries and not end.reducing:
             end.threshold = max(end.window / 2, 2)
-        end.window, end.tries, end.acked_serial, end.recover = 1, end.tries + 1, end.serial, end.serial + 1
+        end.window, end.tries, end.reducing = 1, end.tries + 1, False
+        end.acked_serial, end.repaired = end.serial, end.serial + 1
         _transmit(s, connection, side, now, True)
     _restart_timer(end, now)
