@@ -10,8 +10,9 @@ from pathlib import Path
 import testbed
 
 COMMON = [
-    "duration=36s",
-    "attacks.hold={at: 4s, for: 22s}",
+    "duration=66s",
+    "seed=2",
+    "attacks.hold={at: 4s, for: 50s}",
     "detectors={run: [always], false_alerts: 60/h}",
     "kinds.junk={proto: udp, turns: 10, lasts: 0.5s, request: 1400B}",
     "kinds.download={like: http, response: 100kB}",
@@ -35,6 +36,21 @@ CASES = {
     "no attack, 10% loss": ["attacks.hold=null", "topology.links.outside.loss=10%"],
     "no attack, 25% loss, 50 ms": ["attacks.hold=null", "topology.links.outside={delay: 50ms, loss: 25%}"],
     "no attack, 3 Mbit": ["attacks.hold=null", "topology.links.shop={rate: 3Mbit}"],
+    # The model was last changed before any of the following was emulated.
+    "held, ramped, 5% loss": ["attacks.hold={rate: 25/s, shape: ramped}", "topology.links.outside.loss=5%"],
+    "downloads fill 20 Mbit, 40 ms": [
+        "attacks.hold={kind: download, rate: 35/s}",
+        "topology.links={shop: {rate: 20Mbit}, outside: {delay: 40ms}}",
+    ],
+    "UDP at 3 times 5 Mbit, no jitter": [
+        "attacks.hold={kind: junk, rate: 130/s}",
+        "topology.links={shop: {rate: 5Mbit}, outside: {delay: 5ms, jitter: 0ms}}",
+    ],
+    "UDP in pulses on 2 Mbit hosts": [
+        "attacks.hold={kind: junk, rate: 250/s, shape: pulsed}",
+        "topology.links.web={rate: 2Mbit}",
+    ],
+    "no attack, 15% loss, 30 ms": ["attacks.hold=null", "topology.links.outside={delay: 30ms, loss: 15%}"],
 }
 
 

@@ -21,7 +21,7 @@ def begin(s: State, connection: int) -> None:
     tcp.signal(s, connection, CLIENT, request.start, SYN)
     if not request.half_open:
         end.state, end.opened = OPENING, request.start
-        end.retry, end.act = request.start + tcp.FIRST_RETRY_S, request.gives_up
+        end.retry, end.act = tcp.timer(request.start, tcp.FIRST_RETRY_S), request.gives_up
 
 
 @compiled
@@ -94,5 +94,5 @@ def wake(s: State, connection: int, now: float) -> None:
         tcp.time_out(s, connection, CLIENT, now)
     else:
         end.tries += 1
-        end.retry = now + tcp.FIRST_RETRY_S * (1 << end.tries)
+        end.retry = tcp.timer(now, tcp.FIRST_RETRY_S * (1 << end.tries))
         tcp.signal(s, connection, CLIENT, now, SYN)

@@ -97,7 +97,7 @@ def _answer_syn(s: State, connection: int, now: float) -> None:
             c.queued = True
             listener.handshakes += 1
     if c.queued:
-        end.retry = now + tcp.FIRST_RETRY_S * (1 << min(end.tries, SYN_ACK_RETRIES))
+        end.retry = tcp.timer(now, tcp.FIRST_RETRY_S * (1 << min(end.tries, SYN_ACK_RETRIES)))
     tcp.signal(s, connection, SERVER, now, SYN | ACK)
 
 

@@ -12,8 +12,19 @@ FIRST_RETRY_S = 1.0  # of a SYN or SYN-ACK, which then doubles
 MOST_WINDOW = 2000  # segments; about what the receiver's buffer allows
 _FIRST_WINDOW, _QUICK_ACKS, _MOST_TRIES = 10, 16, 8
 _LEAST_TIMEOUT_S, _UNMEASURED_TIMEOUT_S = 0.2, 3.0
-_TICK_S, _LATE = 0.004, 1.04  # the kernel rounds timers up to a tick, and long ones by up to an eighth
+_TICK_S = 0.004  # of Debian's kernel
+_SPREAD_S = 0.002  # over which the packets of timers that fire together reach a queue; fitted to emulations
 _OPTIONS = 12  # bytes in a SYN, and in an acknowledgement that reports a gap
+
+
+@compiled
+def timer(now: float, wait: float) -> float:
+    """When it fires. The kernel's timer wheel rounds long waits up coarsely, so the retransmissions of many
+    connections leave together, and a full queue drops more of them than of other packets."""
+    step = _TICK_S
+    while wait >= 63 * step:
+        step *= 8
+    return ((now + wait) // step + 1) * step + now % _SPREAD_S
 
 
 @compiled
@@ -104,7 +115,7 @@ def _restart_timer(end: Any, now: float) -> None:
     if _may_probe(end):
         alone = end.serial - end.acked_serial == 1  # its acknowledgement may be a delayed one
         wait = min(wait, 2 * end.rtt + (_LEAST_TIMEOUT_S if alone else _TICK_S) if end.rtt else FIRST_RETRY_S)
-    end.retry = now + wait * _LATE + _TICK_S if end.acked < end.written else NEVER
+    end.retry = timer(now, wait) if end.acked < end.written else NEVER
 
 
 @compiled

@@ -52,7 +52,7 @@ def test_a_flood_that_fills_a_link_makes_requests_time_out(model):
 def test_a_syn_is_sent_again_after_one_second_and_after_three(model):
     _, service, _ = model("attacks.hold=null", "faults=[{at: 10s, for: 10s, link: shop, down: true}]")
     for (first, last), wait in {(19.05, 19.9): 1, (17.05, 18.9): 3}.items():
-        assert np.median(service.latency[service.between(first, last)]) == pytest.approx(wait + 0.076, abs=0.01)
+        assert np.median(service.latency[service.between(first, last)]) == pytest.approx(wait + 0.1, abs=0.025)
     assert service.lost(10, 16.9) == len(service.between(10, 16.9))
 
 
