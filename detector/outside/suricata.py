@@ -157,3 +157,9 @@ def dropped(output: bytes) -> tuple[int, int]:
     """How many packets its capture got and how many it lost, from what it printed as it stopped."""
     found = re.findall(rb"packets: (\d+), drops: (\d+)", output)
     return (int(found[-1][0]), int(found[-1][1])) if found else (0, 0)
+
+
+def packets_read(output: bytes) -> int:
+    """From a pcap. It stops at a damaged packet, and still ends with status 0."""
+    found = re.search(rb"read \d+ files?, (\d+) packets", output)
+    return int(found[1]) if found else 0

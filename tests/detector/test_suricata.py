@@ -5,7 +5,7 @@ import pytest
 
 from detector.outside.alerts import Alert
 from detector.outside.suricata import Rules, running_counts
-from notation import InputError
+from notation import InputError, RunError
 from testbed.engine.observation import observe
 from testbed.engine.outside import alerts_from_file, score_alerts
 from testbed.engine.simulate.suricata import inspect
@@ -14,6 +14,7 @@ from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.truth import Span, Truth
 from testbed.plan.workload import plan_run
 from testbed.training.suricata import choose_counts
+from traffic.servers import pcap
 
 RULE = (
     r'alert tcp any any -> $HOME_NET any (msg:"a\; b"; flags:S; '
@@ -32,6 +33,17 @@ def test_the_counts_of_one_pass_say_when_suricata_would_alert(make_site, tmp_pat
     )
     assert len(alerts) > 10
     assert np.array_equal(matches[running_counts(matches, np.zeros(len(matches), np.int64), 2) == 7], alerts)
+
+
+def test_suricata_fails_the_run_if_it_rejects_a_rule_or_stops_reading(make_site, monkeypatch):
+    site = make_site()
+    packets = [seen.packets for seen in observe(site, plan_run(site), RandomStreams(Purpose.RUN, 1))]
+    with pytest.raises(RunError, match="no-such-keyword"):
+        list(inspect(site, [0], "alert tcp any any -> any any (no-such-keyword; sid:1;)", packets))
+    records = pcap.records
+    monkeypatch.setattr(pcap, "records", lambda *arguments: records(*arguments)[:-10])
+    with pytest.raises(RunError, match="Suricata failed on web1"):
+        list(inspect(site, [0], RULE.replace("{count}", "1"), packets))
 
 
 def test_rules_share_the_budget():

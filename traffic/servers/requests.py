@@ -12,7 +12,7 @@ MOST_REQUEST, MOST_RESPONSE = 60_000, 1 << 30  # bytes; larger ones are cut to t
 _HEAD = b"GET / HTTP/1.1\r\nHost: testbed\r\nRange: bytes=0-%010d\r\nPad: "
 _END = b"\r\n\r\n"
 LEAST_REQUEST = len(_HEAD % 0 + _END)
-RESPONSE_HEAD = 235  # bytes before nginx's body, give or take the digits of its length
+RESPONSE_HEAD = 242  # bytes before nginx's body, if that has four digits in its length
 
 REQUEST = np.dtype(
     [

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -69,16 +70,19 @@ def inspect(
             arguments = suricata.prepare(own, rules, dotted(site.plan.address[node]))
             processes.append(stack.enter_context(_start([str(program), *arguments], own, output)))
             stack.callback(processes[-1].kill)
+        written: Counter[int] = Counter()
+        pipes = {node: process.stdin for node, process in zip(nodes, processes, strict=True) if process.stdin}
         with suppress(BrokenPipeError):  # it has ended, and says why below
-            _feed(
-                {node: process.stdin for node, process in zip(nodes, processes, strict=True) if process.stdin}, windows
-            )
+            _feed(pipes, windows, written)
         for process in processes:
             process.communicate()
-        for agent, process, output in zip(agents, processes, outputs, strict=True):
+        for agent, node, process, output in zip(agents, nodes, processes, outputs, strict=True):
+            output.seek(max(output.seek(0, os.SEEK_END) - 4000, 0))
+            ending = output.read()
+            if process.returncode or suricata.packets_read(ending) != written[node]:
+                raise RunError(f"Suricata failed on {site.names[agent]}. Its last lines:\n{last_lines(ending)}")
+        for agent, output in zip(agents, outputs, strict=True):
             output.seek(0)
-            if process.returncode:
-                raise RunError(f"Suricata failed on {site.names[agent]}. Its last lines:\n{last_lines(output.read())}")
             yield agent, suricata.read_log(output)
 
 
@@ -87,18 +91,21 @@ def _start(command: list[str], folder: Path, output: IO[bytes]) -> subprocess.Po
     identity: dict = {"user": user, "group": group, "extra_groups": []} if user else {}
     folder.chmod(0o777)
     os.fchmod(output.fileno(), 0o666)  # it opens its streams anew, by their names in /dev
-    streams: dict = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "bufsize": 0}
+    streams: dict = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
     process = subprocess.Popen(command, cwd=folder, env={"TZ": "UTC"}, **streams, **identity)
     assert process.stdin
     os.fchmod(process.stdin.fileno(), 0o666)
     return process
 
 
-def _feed(pipes: dict[int, IO[bytes]], windows: Iterable[np.ndarray]) -> None:
+def _feed(pipes: dict[int, IO[bytes]], windows: Iterable[np.ndarray], written: Counter[int]) -> None:
+    """Counts in `written` the packets of each node."""
+
     def write(parts: list[np.ndarray]) -> None:
         packets = np.concatenate([part.view(np.uint8) for part in parts]).view(PACKET)
         for node, pipe in pipes.items():
             if len(own := packets[packets["node"] == node]):
+                written[node] += len(own)
                 pipe.write(pcap.records(own, MAC_PREFIX))
 
     for pipe in pipes.values():

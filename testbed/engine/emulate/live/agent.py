@@ -9,7 +9,6 @@ import select
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -41,6 +40,7 @@ from testbed.engine.step import Decision, Delivered, HostDetector, step
 from testbed.engine.window_meter import Reading, WindowMeter
 from testbed.plan.analyst import judged
 from testbed.plan.poisoning import Poisoning
+from testbed.system.installed import memory_mib
 from topology.plan import LIVE_PORT
 from topology.probe import receive_stamped, stamped_socket
 from topology.relay import request_real_time
@@ -102,7 +102,11 @@ class Agent:
         finally:
             self._prioritise(0)
             self._drain(math.inf)
-            report = {"drops": self._capture.drops(), "rejected": self._wire.rejected, "memory_mib": _memory_mib()}
+            report = {
+                "drops": self._capture.drops(),
+                "rejected": self._wire.rejected,
+                "memory_mib": memory_mib(os.getpid()),
+            }
             report["false_sent"] = self._tamperer.sent if self._tamperer else 0
             report["false_dropped"] = [*self._reports.rejected.items()] if self._reports else []
             opinions = {number: detector.opinions() for number, detector in self._detectors.items()}
@@ -326,9 +330,3 @@ def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
         list(step(site, own, (np.array([agent]), slice(0, 1)), Reading(features[None], classed, traffic), echo))
         for detector in own:
             detector.rehearse_reason()
-
-
-def _memory_mib() -> float:
-    """Proportional set size: pages shared with other agents are split between them."""
-    rollup = Path("/proc/self/smaps_rollup").read_text().split()
-    return int(rollup[rollup.index("Pss:") + 1]) / 1024

@@ -19,7 +19,7 @@ from testbed.engine.emulate.live.unprivileged import Launcher
 from testbed.engine.outside import suricata_sensors
 from testbed.plan.programs import Launch
 from testbed.plan.servers import Listener
-from testbed.system.installed import last_lines, memory_mib
+from testbed.system.installed import last_lines, memory_mib, unprivileged_ids
 from topology import seal
 from topology.plan import LIVE_PORT, dotted
 from traffic.servers import nginx
@@ -96,6 +96,8 @@ class Programs:
         folder = self._launcher.scratch()
         nginx.prepare(folder, settings.port, settings.connections)
         words = [self._launcher.installed("nginx"), *nginx.arguments(folder)]
+        if not unprivileged_ids()[0]:  # it takes itself for root, and would hand its files to a user that is not there
+            words += ["-g", "user root;"]
         server = self._start(listener.key, listener.host, words, folder)
         with suppress(PermissionError):
             os.sched_setscheduler(server.process.pid, os.SCHED_FIFO, os.sched_param(_NGINX_PRIORITY))
