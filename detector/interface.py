@@ -127,6 +127,7 @@ class TrainingData:
     window: float  # seconds
     seed: int
     progress: Callable[[float], None]
+    repeats: int = 1  # how many times the training episodes hold the same recorded traffic
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from detector.window import COUNTS, FEATURES
 
 _MOST_WINDOWS = 50_000
 _FLOWS = [FEATURES.index("flows_in"), FEATURES.index("flows_out")]
+_MEANS = [FEATURES.index("duration_mean"), FEATURES.index("log_bytes_mean")]  # the other spreads grow with the load
 _HIDDEN = 32, 4, 32
 _SMOOTHING = 0.3  # weight of the newest error
 
@@ -22,8 +23,7 @@ class Autoencoder(Detector):
         from sklearn.exceptions import ConvergenceWarning  # slow to import, and scoring does without
         from sklearn.neural_network import MLPRegressor
 
-        totals = benign_windows(training.train()).sum(axis=0, dtype=np.float64)
-        self._per_flow = (totals[: len(COUNTS)] / max(totals[_FLOWS].sum(), 1)).astype(np.float32)
+        self._usual = _sums(benign_windows(training.train())).mean(axis=0, dtype=np.float64).astype(np.float32)
         train = [replace(episode, windows=self._mix(episode.windows)) for episode in training.train()]
         self._scale = Scaler.fitted(train)
         benign = np.random.default_rng(training.seed).permutation(benign_windows(train))[:_MOST_WINDOWS]
@@ -39,20 +39,19 @@ class Autoencoder(Detector):
         self._spread = (self._rebuild(benign) - benign).std(axis=0) + 0.1
 
     def save(self) -> Arrays:
-        saved = self._scale.save() | {"error_spread": self._spread, "per_flow": self._per_flow}
+        saved = self._scale.save() | {"error_spread": self._spread, "usual": self._usual}
         for number, (weights, bias) in enumerate(self._layers):
             saved |= {f"layer{number}.weights": weights, f"layer{number}.bias": bias}
         return saved
 
     def restore(self, saved: Arrays) -> None:
-        self._scale, self._spread, self._per_flow = Scaler.restored(saved), saved["error_spread"], saved["per_flow"]
+        self._scale, self._spread, self._usual = Scaler.restored(saved), saved["error_spread"], saved["usual"]
         self._layers = [(saved[f"layer{n}.weights"], saved[f"layer{n}.bias"]) for n in range(len(_HIDDEN) + 1)]
 
     def _mix(self, windows: np.ndarray) -> np.ndarray:
-        """Each count becomes its distance from what is usual for so many flows, which the load leaves alone."""
-        flows, mix = windows[..., _FLOWS].sum(axis=-1, keepdims=True), windows.copy()
-        mix[..., : len(COUNTS)] = (windows[..., : len(COUNTS)] - flows * self._per_flow) / np.sqrt(flows + 1)
-        return mix
+        """Each sum becomes its distance from what is usual for so many flows, which the load leaves alone."""
+        flows, usual = windows[..., _FLOWS].sum(axis=-1, keepdims=True), self._usual[_FLOWS].sum() + 1e-6
+        return (_sums(windows) - flows / usual * self._usual) / np.sqrt((flows + 1) / (usual + 1))
 
     def _rebuild(self, rows: np.ndarray) -> np.ndarray:
         *hidden, (last, last_bias) = self._layers
@@ -72,3 +71,9 @@ class Autoencoder(Detector):
             state += _SMOOTHING * (errors[:, window] - state)
             errors[:, window] = state
         return np.log1p((errors**2).mean(axis=2))
+
+
+def _sums(windows: np.ndarray) -> np.ndarray:
+    """The counts, and the totals behind two means."""
+    flows = windows[..., _FLOWS].sum(axis=-1, keepdims=True)
+    return np.concatenate([windows[..., : len(COUNTS)], flows * windows[..., _MEANS]], axis=-1)

@@ -24,7 +24,7 @@ _MOST_SERVICES, _FEWEST_FLOWS, _RAREST_S = 6, 20, 600.0  # a port with fewer flo
 _OTHERS = ("other TCP", "other UDP or IP", "ICMP")  # the first services
 # Where to cut an attribute, as shares of benign flows, each with its worth. Tails are where an attack stands out most.
 _CUTS = {0.05: 1.0, 0.95: 0.7, 0.002: 0.6, 0.998: 0.5, 0.25: 0.5, 0.5: 0.35, 0.75: 0.3, 0.12: 0.45}
-_CUTS |= dict.fromkeys((0.37, 0.62, 0.88), 0.15)
+_DOUBLING = 0.2  # the worth of a cut at each doubling, between the 5% that are lowest and the 5% that are highest
 _FEWEST_TO_CUT = 100  # flows of one outcome
 _WIDEST = 3  # neighbouring cells that make one class
 _AFTERMATH_S = 16.0  # an attack's flows are classed for this long after its last packet
@@ -164,10 +164,13 @@ def _cuts(table: np.ndarray, services: np.ndarray) -> np.ndarray:
             if (total := flows[service, outcome]) < _FEWEST_TO_CUT or (outcome, attribute) == (f.LONG, f.DURATION):
                 continue
             below = histograms[service, outcome, attribute].cumsum() / total
-            for share, weight in _CUTS.items():  # a tail's cut lies outside the bin that holds that share
-                if 0 < (edge := int(below.searchsorted(share)) + (share >= 0.5)) < f.BINS:
-                    cut = outcome, attribute, edge  # a flow that is still open shows less
-                    worth[cut] = max(worth.get(cut, 0), weight * total**0.35 / (1 + (outcome == f.LONG)))
+            # A tail's cut lies outside the bin that holds its share.
+            edges = [(int(below.searchsorted(share)) + (share >= 0.5), weight) for share, weight in _CUTS.items()]
+            edges += [(edge, _DOUBLING) for edge in range(2, f.BINS, 2) if 0.05 < below[edge - 1] < 0.95]
+            importance = total**0.35 / (1 + (outcome == f.LONG))  # a flow that is still open shows less
+            for edge, weight in sorted(edges, key=lambda pair: pair[1]):
+                if 0 < edge < f.BINS:
+                    worth[outcome, attribute, edge] = weight * importance
         chosen: list[tuple[int, int, int]] = []
         for cut in sorted(worth, key=lambda cut: -worth[cut]):
             if _cells_added([*chosen, cut]) <= min(_CELLS_PER_SERVICE, spare // len(busy)):

@@ -25,7 +25,8 @@ from detector.learning.trees import Trees, helpful_trees
 from detector.scaling import Scaler
 from detector.settings import LearnerOptions
 
-_MINIBATCH_STEPS, _UPDATES_PER_ROLLOUT, _MOST_EPOCHS = 2560, 8, 60
+_MINIBATCH_STEPS, _UPDATES_PER_ROLLOUT = 2560, 8
+_MOST_EPOCHS, _FEWEST_EPOCHS = 60, 15  # the first over the same traffic, which the network would else learn by heart
 _LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.05
 SUPERVISED, _KINDS, _INFOMAX, _SPARSITY = 2.0, 1.0, 0.02, 0.004  # weights of the side losses, against PPO's 1
 _OFFSET_SHARE = 3  # of the false-alert budget: more alerts give a steadier estimate
@@ -44,8 +45,8 @@ class Learner(Detector):
         self.network = Network(options, train[0].windows.shape[2], kinds)
         self.network.start_from(_discriminants(train, kinds))
         self.width = options.message if self.network.graph else 0
-        rows = Rows(train)
-        self._train(self.network, rows.inputs, options.updates, _LEARNING_RATE, training.progress)
+        rows, passes = Rows(train), max(_MOST_EPOCHS // training.repeats, _FEWEST_EPOCHS)
+        self._train(self.network, rows.inputs, options.updates, passes, _LEARNING_RATE, training.progress)
         self.policies = [self.network]
         self.policy_of: dict[str, int] = {}
         if options.policy != "shared":
@@ -148,16 +149,22 @@ class Learner(Detector):
             Episode([], e.peer_group[peer_group], e.windows[peer_group], np.where(own, e.label[peer_group], -1))
             for e in train
         ]
-        self._train(policy, Rows(episodes).inputs, self.options.updates // 20 + 1, _LEARNING_RATE / 10)
+        self._train(policy, Rows(episodes).inputs, self.options.updates // 20 + 1, _MOST_EPOCHS, _LEARNING_RATE / 10)
         self.policy_of |= {train[0].names[host]: len(self.policies) for host in hosts.tolist()}
         self.policies.append(policy)
 
     def _train(
-        self, network: Network, rows: dict[str, Tensor], updates: int, rate: float, progress: Callable = lambda _: None
+        self,
+        network: Network,
+        rows: dict[str, Tensor],
+        updates: int,
+        passes: int,
+        rate: float,
+        progress: Callable = lambda _: None,
     ) -> None:
         chunks_in_all = rows["label"][:, 0].numel() // CHUNK
         size = max(1, min(_MINIBATCH_STEPS // (rows["label"].shape[1] * CHUNK), chunks_in_all // 4))
-        updates = min(updates, _MOST_EPOCHS * math.ceil(chunks_in_all / size))
+        updates = min(updates, passes * math.ceil(chunks_in_all / size))
         trainer = RecurrentPPO(network, network.width, rate, _WEIGHT_DECAY)
         side_loss = functools.partial(self._side_loss, network)
         for update, (chunks, picked) in zip(range(updates), self._minibatches(trainer, rows, size), strict=False):

@@ -1,4 +1,4 @@
-# Does collaboration catch the thin attack of behind-nat.yaml sooner? Eleven detectors, on 102 attacks for each
+# Does collaboration catch the thin attack of behind-nat.yaml sooner? Twelve detectors, on 102 attacks for each
 # of three training seeds. Run it with --engine simulate.
 extends: ../behind-nat.yaml
 duration: 204m
@@ -6,7 +6,7 @@ duration: 204m
 detectors:
   run:
     [ppo_dgi, ppo_mean, ppo_untrained_gat, ppo_memoryless, lstm, ppo,
-     cusum_pooled, cusum_balancer, cusum, autoencoder, always]
+     cusum_pooled, cusum_balancer, cusum, novelty_pooled, autoencoder, always]
   baseline: ppo
 
 sweep:

@@ -4,8 +4,7 @@ duration: 160m
 
 detectors:
   run:
-    [ppo_dgi, ppo_mean, ppo_untrained_gat, ppo_memoryless, lstm, ppo,
-     cusum_pooled, cusum_balancer, cusum, autoencoder]
+    [ppo_dgi, ppo, cusum_pooled, cusum_balancer, cusum, novelty_pooled, novelty, autoencoder]
   baseline: cusum_pooled
 
 sweep:

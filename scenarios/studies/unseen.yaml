@@ -2,9 +2,7 @@
 extends: families.yaml
 
 detectors:
-  run: [ppo_dgi, cusum_pooled, cusum_balancer, autoencoder]
+  run: [ppo_dgi, cusum_pooled]
 
 sweep:
-  seed: [101, 102, 103]
-  detectors.training.seed: [1]
   detectors.training.scenario: [../attacks/floods.yaml, ../attacks/probes.yaml]

@@ -6,7 +6,9 @@ The sizes are those of the arrays where they can be, and otherwise fitted to mea
 import math
 import os
 
+from detector.classes.classes import MOST_CELLS
 from detector.gossip import routes, wire
+from detector.settings import NoveltyOptions
 from detector.window import FEATURES
 from testbed.engine.outcome import DATAGRAM
 from testbed.plan.seeds import Purpose
@@ -19,6 +21,8 @@ _SKLEARN = 75 * _MIB
 _PROCESS, _AGENT = 150 * _MIB, 8 * _MIB  # one more Python; and a live detector, beside the pages that it shares
 _FLOW_PLANNED, _FLOW_HELD = 217, 95  # bytes for each, while they are sorted and from then on
 _WINDOW = 4 * len(FEATURES)  # bytes for a host-window of training or calibration data
+_CLASSED = 20  # bytes for a flow of those, once it is classed
+_COUNTS, _COUNTS_PER_KIND = 14, 32  # of classes in a message, roughly
 _WINDOW_LEARNT = 600  # what a learning detector adds to each that it trains on
 _WINDOW_SCORED, _SCORE = 870, 60  # for a host-window of the run, with its copies for the report; and for each detector
 
@@ -41,6 +45,8 @@ def peak_mib(site: Site, trained_on: Site) -> dict[str, float]:
     )
     windows = [math.prod(episode_shape(where, purpose)) * len(where.agents) for where, purpose in data_sets]
     data, torch = sum(windows) * _WINDOW, _TORCH if learners else 0
+    flows_per_window = site.window * sum(stream.flows_per_s * stream.duty(86400) for stream in site.benign)
+    data += int(_CLASSED * flows_per_window * sum(math.prod(episode_shape(*each)) for each in data_sets))
     simulating = data + max((_episodes_under_way(*each) for each in data_sets), default=0)
     fitting = 2 * data + torch  # the cache takes a copy
     if own:
@@ -63,7 +69,10 @@ def datagrams(site: Site) -> int:
     """Those that carry the run's messages, if none is lost."""
     gossip = site.scenario.gossip
     options = [choice.options() for choice in site.scenario.detectors.run]
-    capacity = wire.capacity(sum(option.message for option in options if getattr(option, "graph", "none") != "none"))
+    width = sum(option.message for option in options if getattr(option, "graph", "none") != "none")
+    if width or any(isinstance(option, NoveltyOptions) and option.pooled for option in options):
+        width += min(_COUNTS + _COUNTS_PER_KIND * len({stream.settings.kind for stream in site.benign}), MOST_CELLS)
+    capacity = wire.capacity(width)
     total = 0
     for size in map(len, site.peer_groups):
         if gossip.protocol == "tree":

@@ -16,9 +16,9 @@ from testbed.plan.workload import Burst, Workload, build
 from testbed.training.sizing import (
     ATTACKED_SHARE,
     EPISODE_WINDOWS,
+    can_be_busier,
     can_calibrate,
     episode_shape,
-    recorded_copies,
     training_attacks,
 )
 from traffic.flows import BENIGN, FLOW
@@ -29,6 +29,7 @@ _LEAST_ATTACK, _MEAN_EXTRA_ATTACK = 5, (5, 25)  # the latter follows the scenari
 _TRAINING_REST, _VALIDATION_REST = (12, 28), (20, 40)  # the least, and the mean of the remainder
 _SURGES, _SURGE_LENGTH, _SURGE_RATE = 1.5, (4, 40), (0.3, 4)  # in each training episode; rates multiply the stream's
 _USUAL_RATE, _HIGH_RATE, _HIGH_RATE_SHARE = (0.5, 2.5), (2.5, 12), 0.08  # these multiply the attack's
+_COPIES = 0, 1, 3  # in turn, of a log's benign flows on top of it, to teach that busy is not attacked
 _ONE_TARGET_SHARE, _SOME_TARGETS_SHARE, _OTHER_SHAPE_SHARE = 0.33, 0.08, 0.15
 
 
@@ -49,21 +50,33 @@ def make_episode(site: Site, purpose: Purpose, number: int, other_attackers: boo
     if other_attackers:
         rng = randomness("attackers")
         bursts = [replace(b, stream=_from_others(site, b.stream, rng)) if b.attack else b for b in bursts]
-    if purpose == Purpose.TRAIN and site.source.finite and (copies := recorded_copies(site, number)):
-        site = replace(site, source=_Busier(site.source, rng.uniform(0, duration, copies)))
+    copies = _COPIES[number % len(_COPIES)] if purpose == Purpose.TRAIN else 0
+    if copies and can_be_busier(site, count * (1 + np.mean(_COPIES)) - 1):
+        site = busier(site, purpose, copies, rng)
     return build(site, bursts, duration, randomness)
 
 
+def busier(site: Site, purpose: Purpose, copies: int, rng: np.random.Generator) -> Site:
+    return replace(site, source=_Busier(site.source, rng.uniform(0, site.source.seconds(purpose), copies)))
+
+
 class _Busier(Source):
-    """A log with copies of its benign flows on top, moved round in time, to teach that busy is not attacked."""
+    """A log with copies of its benign flows on top, moved round in time."""
+
+    finite = True
 
     def __init__(self, log: Source, shifts: np.ndarray) -> None:
-        self._log, self._shifts, self.categories = log, shifts, log.categories
+        self._log, self._shifts, self.categories, self.format = log, shifts, log.categories, log.format
+        self.labelled = log.labelled
+
+    def seconds(self, purpose: Purpose) -> float:
+        return self._log.seconds(purpose)
+
+    def arrays(self) -> list[np.ndarray]:
+        return self._log.arrays()
 
     def part(self, purpose: Purpose, length: float) -> tuple[np.ndarray, np.ndarray | None]:
-        flows, script = self._log.part(purpose, length)
-        if script is not None:  # a capture is sent packet by packet, as it was recorded
-            return flows, script
+        flows = self._log.part(purpose, length)[0]
         copies = [flows[flows["attack"] <= BENIGN] for _ in self._shifts]
         for copy, shift in zip(copies, self._shifts, strict=True):
             copy["start"] = (copy["start"] + shift) % length

@@ -18,7 +18,6 @@ PACKETS = 100e6  # for each purpose, as far as the figures above allow
 MOST_PACKETS, MOST_HOST_WINDOWS = 2e9, 10e6
 ATTACKED_SHARE = 0.25  # of the validation data, at its end; all before it is free of attacks
 _QUIET_SHARE = 0.85  # of the validation data, with the time between those attacks
-_COPIES = 0, 1, 3
 _MOST_FLOWS = 500_000  # in a validation episode, to bound the memory
 
 
@@ -48,10 +47,11 @@ def episode_shape(site: Site, purpose: Purpose) -> tuple[int, int]:
     return longer, math.ceil(count / longer) * length
 
 
-def recorded_copies(site: Site, episode: int) -> int:
-    """How many further copies of a recording's benign flows that training episode has."""
-    packets = math.prod(episode_shape(site, Purpose.TRAIN)) * packets_per_window(site)
-    return _COPIES[episode % len(_COPIES)] if packets * (1 + np.mean(_COPIES)) <= PACKETS else 0
+def can_be_busier(site: Site, copies: float) -> bool:
+    """Whether it replays a log, of which so many more copies can be afforded. A capture is sent only as recorded."""
+    if not site.source.finite or len(site.source.arrays()) > 1:
+        return False
+    return (1 + copies) * site.source.count(Purpose.CALIBRATE, site.source.seconds(Purpose.CALIBRATE))[1] <= PACKETS
 
 
 def can_calibrate(site: Site) -> bool:

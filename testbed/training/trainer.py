@@ -1,17 +1,16 @@
 """One detector, from its entry in a scenario to a trained and calibrated model."""
 
-import copy
 import pickle
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import cloudpickle
 import numpy as np
 
 from detector.interface import Arrays, Detector, Episode, TrainingData, prefixed, score_episode, under
+from detector.load import Allowance, AllowingForLoad
 from detector.peer_filters.learned_graph import LearnedGraph
 from detector.peer_filters.organisations import Organisations
 from detector.peer_filters.vetting import Vetting
@@ -23,12 +22,12 @@ from testbed.config.files import dependencies, identity
 from testbed.engine.models import Calibration, Model, use_one_thread
 from testbed.plan.seeds import Purpose
 from testbed.plan.site import Site
-from testbed.plan.truth import Truth
 from testbed.system import cache
-from testbed.training.calibration import calibrate, calibrate_on_recording, cost, part_offsets
+from testbed.training.calibration import cost
 from testbed.training.data_set import DataSet
 from testbed.training.saved_models import Recipe, SavedModel, model_files, recipe
 from testbed.training.sizing import episode_shape
+from testbed.training.thresholds import Calibrator
 
 
 @dataclass
@@ -72,16 +71,16 @@ class Trainer:
     def loaded(self, saved: SavedModel) -> Model:
         site, choice, theirs = self.calibration.site, self.choice, saved.description
         detector = self._built_in() if choice.entry else Plugin(choice.use, choice.options())
-        vetting = under("vetting", saved.arrays) if saved.same_peers else {}
+        arrays = saved.arrays if saved.same_peers else {}
         try:
             detector.restore(saved.arrays)
             if choice.entry:  # arrays that do not fit together should fail here, and not during the run
-                _try_out(Vetting.restored(detector, vetting) if vetting else detector, site, choice.label)
+                _try_out(detector, arrays, site, choice.label)
         except (KeyError, ValueError, TypeError, IndexError, RuntimeError, InputError) as error:
             problem = f"{saved.folder}: its arrays are not those of {theirs.detector} ({type(error).__name__}: {error})"
             raise SettingError(f"detectors.load.{choice.label}", f"{problem}; get the model again") from None
         calibration = self._given if choice.label in site.scenario.detectors.thresholds else theirs.calibration
-        return self._finish(self._stored(detector), theirs.hash, recipe(choice), calibration, vetting)
+        return self._finish(self._stored(detector), theirs.hash, recipe(choice), calibration, arrays)
 
     @property
     def _given(self) -> Calibration | None:
@@ -113,6 +112,7 @@ class Trainer:
             settings.window,
             settings.training.seed,
             lambda fraction: train.progress(f"Training {choice.label}", fraction),
+            episode_shape(train.site, Purpose.TRAIN)[0] if train.site.source.finite else 1,
         )
         training.progress(0)
         detector.fit(training)
@@ -127,11 +127,11 @@ class Trainer:
             raise RunError(f"{self.choice.use}: {problem}") from None
 
     def _finish(
-        self, stored: bytes, key: str, made: Recipe, calibration: Calibration | None, vetting: Arrays | None = None
+        self, stored: bytes, key: str, made: Recipe, calibration: Calibration | None, saved: Arrays | None = None
     ) -> Model:
         """Adds what belongs to the site that it runs on. The threshold is learnt unless given.
 
-        `vetting` is None unless the model was loaded, and then empty unless it was learnt for these peers.
+        `saved` is None unless the model was loaded, and then has its arrays if they were learnt for these peers.
         """
         data_set, site, name = self.calibration, self.calibration.site, self.choice.label
         detector, placed = Model(name, stored, key, 0, Calibration(0.0, "fixed")).load(), site.placed(name)
@@ -148,48 +148,34 @@ class Trainer:
             names = np.array(site.names)[placed].tolist()
             return LearnedGraph(inner, names, site.plan.subnet[site.agents[placed]], site.training_group[placed])
 
-        if calibration is None and detector.threshold is not None:
-            calibration = Calibration(detector.threshold, "fixed")
-        if calibration is None or (vetting is None and detector.parts()):
-            found = self._calibrate(detector, in_graph, data_set)  # as for hosts that trust their peers, as most do
-            calibration = calibration or found
+        vetting, allowance = under("vetting", saved or {}), under("load", saved or {})
+        is_log = bool(self.choice.entry) and site.source.finite
+        if detector.threshold is not None:
+            calibration = calibration or Calibration(detector.threshold, "fixed")
+        elif calibration is None or (saved is None and (is_log or detector.parts())):
+            # As for hosts that trust all their peers, as they mostly do.
+            calibrator = Calibrator(name, detector, in_graph, data_set, self.train.site.scenario.detectors.false_alerts)
+            found, measured = calibrator.run(for_load=is_log)
+            calibration, allowance = calibration or found, measured.save() if measured else {}
         vetted, arrays = detector, detector.save()
         if detector.width and self._vets and not hears_reports:
             vetted = Vetting.restored(detector, vetting) if vetting else Vetting(detector, *data_set.episodes(placed))
             arrays |= prefixed("vetting", vetted.save())
         if isinstance(running := in_graph(vetted), Organisations):
             running.learn_to_vet(data_set.episodes(placed)[0], colleagues=self._vets)
+        if allowance:
+            running = AllowingForLoad(running, Allowance.restored(allowance))
+            arrays |= prefixed("load", allowance)
         files, stored = model_files(site, name, made, key, calibration, arrays), cloudpickle.dumps(running)
         counts = (detector.classes.key, detector.counts) if detector.classes and detector.counts else ("", 0)
         return Model(name, stored, key, width, calibration, files, detector.needs, detector.shares_bytes, counts)
 
-    def _calibrate(
-        self, detector: Detector, in_graph: Callable[[Detector], Detector], validation: DataSet
-    ) -> Calibration:
-        """A detector of several parts is aligned first."""
-        site, budget = validation.site, self.train.site.scenario.detectors.false_alerts
-        placed, parts = site.placed(self.choice.label), detector.parts() or [(copy.deepcopy(detector), 1.0)]
 
-        def attempt(data_set: DataSet, find: Callable[[np.ndarray, Truth, float], Any]) -> Calibration | None:
-            [episode], [truth] = data_set.episodes(placed, as_run=True), data_set.truths
-            data_set.progress(f"Calibrating {self.choice.label}", 0)
-            scores = [data_set.spread([score_episode(in_graph(part), episode)], placed)[0] for part, _ in parts]
-            if len(parts) > 1:
-                offsets = part_offsets(scores, truth, [budget * share for _, share in parts])
-                detector.align(offsets)
-                scores = [np.max([own + np.float32(offset) for own, offset in zip(scores, offsets, strict=True)], 0)]
-            return find(scores[0], truth, budget)
-
-        if site.source.finite:
-            whole, unseen_from = replace(validation, purpose=Purpose.CALIBRATE), episode_shape(site, Purpose.TRAIN)[1]
-            if calibration := attempt(whole, partial(calibrate_on_recording, unseen_from=unseen_from)):
-                return calibration
-        calibration = attempt(validation, lambda scores, truth, budget: calibrate([scores], [truth], budget))
-        assert calibration
-        return calibration
-
-
-def _try_out(detector: Detector, site: Site, name: str) -> None:
+def _try_out(detector: Detector, saved: Arrays, site: Site, name: str) -> None:
+    if vetting := under("vetting", saved):
+        detector = Vetting.restored(detector, vetting)
+    if allowance := under("load", saved):
+        detector = AllowingForLoad(detector, Allowance.restored(allowance))
     placed = site.placed(name)
     names, windows = np.array(site.names)[placed].tolist(), np.zeros((placed.sum(), 1, len(FEATURES)), np.float32)
     score_episode(detector, Episode(names, site.peer_group[placed], windows, np.zeros(windows.shape[:2])))

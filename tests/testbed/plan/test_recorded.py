@@ -15,6 +15,7 @@ from testbed.training.episodes import make_episode
 from testbed.training.prepare import prepare
 from traffic.flows import SYN
 from traffic.profiles import RateProfile
+from traffic.requests import payload
 from traffic.schedule import Schedule
 
 HEADER = "start,duration,src,sport,dst,dport,proto,state,packets_out,packets_back,bytes_out,bytes_back,label\n"
@@ -61,6 +62,21 @@ def test_generated_and_logged_flows_with_the_same_totals_have_the_same_packets(r
     injected = flows[flows["attack"] > 0]
     assert {0, 1460} == set(injected["segment"]) and set(flows["segment"][flows["attack"] == 0]) == {1460}
     assert set(injected["dport"]) == set(flows["dport"])
+
+
+@pytest.mark.parametrize("kind", ["resample, rate: 5/s", "replay"])
+def test_beside_an_access_log_a_generated_request_differs_only_in_its_answer(make_site, tmp_path, kind):
+    lines = [
+        f'10.0.0.{n % 200} - - [01/Aug/2020:{n // 60:02}:{n % 60:02}:00 +0000] "GET /{n % 2 * "a"} HTTP/1.0" 200 {n}'
+        for n in range(600)
+    ]
+    (tmp_path / "access.log").write_text("\n".join(lines))
+    stream = f"traffic.visitors={{kind: {kind}, file: {tmp_path}/access.log, from: client, to: store}}"
+    flows = plan_run(make_site(ONLY, stream, "duration=10m", "attacks.flood={kind: http_flood, for: 20s}")).flows
+    flows = flows[payload(flows, "back") > 0]
+    injected, logged = (set(payload(own, "out")) for own in (flows[flows["attack"] > 0], flows[flows["attack"] == 0]))
+    assert injected == logged == {264, 265} and len(set(flows["state"])) == 1
+    assert np.allclose(flows["duration"], 0.1 + payload(flows, "back") / 1e6, atol=1e-5)
 
 
 def test_on_a_log_without_flags_an_injected_flood_has_none_either(resampled):
