@@ -26,7 +26,7 @@ def test_each_alert_has_a_reason_whose_figures_are_the_runs_own(testbed):
     for name in ("novelty_pooled", "ppo_dgi", "cusum_pooled"):
         first = alerts.filter(pl.col("window") >= 28, detector=name).row(0, named=True)
         flows, seconds = re.fullmatch(
-            r"TCP 80, half-open: (\d+) flows on .* in (\d+) s, .* expected", first["reason"]
+            r"TCP 80, half-open: (\d+) flows? on .* in (\d+) s, .* expected", first["reason"]
         ).groups()
         assert int(flows) == half_open[first["window"] + 1 - int(seconds) : first["window"] + 1].sum()
 
