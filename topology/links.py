@@ -14,6 +14,7 @@ AT_ROUTER = 2  # the `hop` of a packet that is between its two uplinks
 # Which of a packet's addresses is forged, if any. A partition filters by address, so it stops neither sort.
 # A packet to a forged address goes up its sender's uplink and through its balancer, and the router then drops it.
 FORGED_SOURCE, FORGED_DESTINATION = 1, 2
+FILTERED = 4  # is added to that for a packet that a filter drops before its receiver's uplink
 
 # A packet under way. `balancer` is the node that it passes, or -1; `hop` counts the stages behind it.
 # Indices are unsigned, here and in the kernels, which spares Numba a test for negative ones at each use.

@@ -11,7 +11,18 @@ import numpy as np
 from numba import njit
 
 from notation import ETHERNET
-from topology.links import AT_ROUTER, FORGED_DESTINATION, FULL, GONE, JOURNEY, PARTED, SIGHTING, count_loss, cross
+from topology.links import (
+    AT_ROUTER,
+    FILTERED,
+    FORGED_DESTINATION,
+    FULL,
+    GONE,
+    JOURNEY,
+    PARTED,
+    SIGHTING,
+    count_loss,
+    cross,
+)
 from topology.paths import SKIPPED, STAGES, directions
 from topology.plan import Conditions, Plan
 from topology.wan_transit import WanTransit
@@ -238,7 +249,7 @@ def _carry(
                     sighting.time, sighting.row, sighting.node = now, row, node
                     seen += watched[node]
                 astray = j.forged == FORGED_DESTINATION
-                if stage == STAGES or (astray and stage == 2):
+                if stage == STAGES or (stage == 2 and (astray or j.forged >= FILTERED)):
                     continue
                 own, up, down, other = _directions(paths[j.sender], paths[j.receiver])
                 if astray:
@@ -250,7 +261,7 @@ def _carry(
                 now = cross(link, busy[direction], now, j.size + ETHERNET, loss_draw, jitter_draw)
                 parted = (
                     stage == 0
-                    and not j.forged
+                    and not j.forged % FILTERED
                     and _parted(sides[0, j.sender], sides[1, j.sender], sides[0, j.receiver], sides[1, j.receiver])
                     and _filtered(j.balancer >= 0, *_client_first(nat, j))
                 )

@@ -58,24 +58,43 @@ class _WithSideLoss:
         self._optimiser.step(loss + self.side)
 
 
-class RecurrentPPO(PPO):
+class HeadPPO(PPO):
+    """PPO on hidden values that the caller works out. `network.logit(hidden)` gives what `distribution` takes."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        critic: nn.Module,
+        distribution: Callable[..., Any],
+        actions: int,
+        learning_rate: float,
+        weight_decay: float = 0.0,
+        **options: Any,
+    ) -> None:
+        policy = ProbabilisticActorPolicy(
+            actor=_Actor(network),
+            dist_fn=lambda logits: distribution(logits=logits, validate_args=False),
+            action_space=gymnasium.spaces.Discrete(actions),
+            action_scaling=False,
+        )
+        optimiser = TorchOptimizerFactory(torch.optim.AdamW, lr=learning_rate, weight_decay=weight_decay, fused=True)
+        super().__init__(policy=policy, critic=critic, optim=optimiser, max_grad_norm=1.0, **options)
+        self.rates = self.optim._optim.param_groups  # type: ignore[has-type]
+        self.optim = _WithSideLoss(self.optim)  # type: ignore[has-type]
+
+    def descend(self, hidden: Tensor, **columns: Tensor) -> None:
+        """One gradient step. The columns have Tianshou's names: act, logp_old, v_s, returns and adv."""
+        steps = _Steps(obs=hidden, info=np.empty((len(hidden), 0)), **columns)
+        self._update_with_batch(steps, batch_size=None, repeat=1)
+
+
+class RecurrentPPO(HeadPPO):
     """`network` maps (R, N, T, ...) inputs by name and an (R, N, S) state to (R, N, T, width) hidden values and the
     next state. Its method `logit(hidden)` gives the log-odds of alerting."""
 
     def __init__(self, network: nn.Module, width: int, learning_rate: float, weight_decay: float = 0.0) -> None:
-        policy = ProbabilisticActorPolicy(
-            actor=_Actor(network),
-            dist_fn=lambda logits: Bernoulli(logits=logits, validate_args=False),
-            action_space=gymnasium.spaces.Discrete(2),
-            action_scaling=False,
-        )
-        optimiser = TorchOptimizerFactory(torch.optim.AdamW, lr=learning_rate, weight_decay=weight_decay, fused=True)
-        super().__init__(
-            policy=policy, critic=nn.Linear(width, 1), optim=optimiser, gamma=0.0, max_grad_norm=1.0,
-            advantage_normalization=False,
-        )  # fmt: skip
-        self.rates = self.optim._optim.param_groups  # type: ignore[has-type]
-        self.optim = _WithSideLoss(self.optim)  # type: ignore[has-type]
+        rates = learning_rate, weight_decay
+        super().__init__(network, nn.Linear(width, 1), Bernoulli, 2, *rates, gamma=0.0, advantage_normalization=False)
 
     @torch.no_grad()
     def roll_out(self, inputs: dict[str, Tensor], state: Tensor) -> tuple[Chunks, Tensor]:
@@ -114,11 +133,8 @@ class RecurrentPPO(PPO):
         self.optim.side = side_loss(inputs, hidden) if side_loss else torch.zeros(())
         if not rewarded:
             return self.optim.step(torch.zeros(()))
-        steps = _Steps(
-            obs=hidden[known], act=action, logp_old=chunks.log_probability[picked][known], v_s=value,
-            returns=reward, adv=reward - value, info=np.empty((len(action), 0)),
-        )  # fmt: skip
-        self._update_with_batch(steps, batch_size=None, repeat=1)
+        chosen = chunks.log_probability[picked][known]
+        self.descend(hidden[known], act=action, logp_old=chosen, v_s=value, returns=reward, adv=reward - value)
 
 
 class _Steps(Batch):

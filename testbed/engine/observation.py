@@ -13,7 +13,7 @@ from testbed.engine.window_meter import WindowMeter
 from testbed.plan.seeds import RandomStreams
 from testbed.plan.site import Site
 from testbed.plan.workload import Workload
-from topology.links import CAUSES
+from topology.links import CAUSES, FILTERED
 from topology.transit import Transit
 from traffic.answers import LostRequests
 from traffic.flows import BENIGN, PLANNED
@@ -65,7 +65,10 @@ def observe(
         start, end = window * site.window, (window + 1) * site.window if window < count else math.inf
         sent = schedule.until(min(end, workload.duration))
         planned = np.concatenate([under_way.view(np.uint8), sent.view(np.uint8)]).view(PLANNED)
-        sightings, flying = transit.advance(workload.journeys(sent, site.plan), end)
+        journeys = workload.journeys(sent, site.plan)
+        if servers:
+            journeys["forged"][servers.advance(sent, min(end, workload.duration))] += FILTERED
+        sightings, flying = transit.advance(journeys, end)
         packets, under_way = workload.seen(planned, sightings, site.plan), planned.take(flying)
         rows_seen = sightings["row"]
         if transit.dropped:
@@ -78,7 +81,7 @@ def observe(
             packets, rows_seen = packets[kept], rows_seen[kept]
         flows_seen = planned["flow"][rows_seen]
         if servers:
-            packets, flows_seen = servers.advance(sent, min(end, workload.duration), packets, flows_seen)
+            packets, flows_seen = servers.add_seen(packets, flows_seen)
             counts.sent += servers.take_counts(counts.lost)
         counts.sent, counts.seen, counts.withheld = (
             counts.sent + len(sent),

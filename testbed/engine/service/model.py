@@ -1,5 +1,6 @@
 """The model's loop: a workload's connections to its servers, one stretch of time after another."""
 
+import bisect
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from testbed.engine.service import client, nginx, tcp
+from detector.response.orders import HOST, ORDER
+from testbed.engine.service import client, filters, nginx, tcp
 from testbed.engine.service.routes import Routes, carry
 from testbed.engine.service.state import (
     CLIENT,
@@ -31,11 +33,17 @@ from testbed.plan.site import Site
 from testbed.plan.workload import Workload
 from topology.links import CAUSES, SIGHTING
 from topology.transit import current
-from traffic.flows import BENIGN, PACKET, PLANNED
+from traffic.flows import BENIGN, PACKET, PLANNED, SYN
 from traffic.servers.requests import no_results
 
 _ROOM = tcp.MOST_WINDOW + 200  # the most packets or timers that one event can cause
-_SOURCES = "testbed/engine/service/*.py", "traffic/servers/*.py", "topology/links.py", "traffic/schedule.py"
+_SOURCES = (
+    "testbed/engine/service/*.py",
+    "traffic/servers/*.py",
+    "topology/links.py",
+    "traffic/schedule.py",
+    "detector/response/orders.py",
+)
 _BLANK = np.zeros(1, END)
 _BLANK[["retry", "act", "armed", "echo"]] = NEVER, NEVER, NEVER, NONE
 
@@ -68,14 +76,61 @@ class ServerModel:
             lost=np.zeros((2, len(CAUSES)), np.int64),
             planned=np.zeros(0, PLANNED),
             nodes=np.zeros(0, np.int32),
+            filters=np.zeros(0, ORDER),
+            inbound=np.zeros((0, 2), filters.INBOUND),
+            buckets=np.zeros(0),
+            filtered=np.zeros(0, bool),
         )
+        self.orders: list[tuple] = []  # all that it has been given, by time
+        self._obeyed = 0
 
-    def advance(
-        self, frames: np.ndarray, until: float, packets: np.ndarray, flows: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`frames` are the other flows' PLANNED packets before `until`, which share the links. To the PACKETs that
-        monitored nodes saw of them, and the flow of each, this adds those of the connections."""
-        planned, sightings = self._run(frames, until)
+    def obey(self, orders: np.ndarray) -> None:
+        """Each ORDER takes effect at its time, which the model has not passed yet."""
+        if not len(self.state.filters):
+            inbound, nodes = filters.inbound_table(self._site.plan, self._workload), len(self._site.plan.names)
+            self.state = self.state._replace(
+                filters=np.zeros(nodes, ORDER), inbound=inbound, buckets=np.zeros(len(inbound))
+            )
+        for order in orders.tolist():
+            bisect.insort(self.orders, order, self._obeyed)
+
+    def advance(self, frames: np.ndarray, until: float) -> np.ndarray:
+        """`frames` are the other flows' PLANNED packets before `until`, which share the links. Returns which of them
+        a filter drops at a balancer or router."""
+        timeline, flows, event = self._site.timeline, self._workload.flows, np.zeros(1, EVENT)
+        self.state.counts["seen"], crossed = 0, 0
+        self.state = self.state._replace(filtered=np.zeros(len(frames), bool))
+        due = self.orders[self._obeyed : bisect.bisect(self.orders, (until,), self._obeyed)]
+        changes = {phase.start for phase in timeline} | {time for time, *_ in due}
+        for stop in [*sorted(time for time in changes if self._now < time < until), until]:
+            if (phase := current(timeline, self._now)) is not self._phase:
+                self._phase = phase
+                self.state = self.state._replace(links=phase.links.ravel(), hops=self._routes.hops(phase))
+            self._take_up_orders()
+            done = False
+            while not done:
+                self._make_room()
+                span = self._now, stop
+                done, crossed = _compile()(self.state, flows, self._routes.of_flow, frames, crossed, span, event)
+            self._now = stop
+        return self.state.filtered
+
+    def _take_up_orders(self) -> None:
+        s = self.state
+        while self._obeyed < len(self.orders) and self.orders[self._obeyed][0] <= self._now:
+            _, host, closes_idle, *_ = order = self.orders[self._obeyed]
+            s.filters[host] = order
+            if closes_idle:
+                s.counts["unswept"] = len(s.connections)
+            self._obeyed += 1
+
+    def add_seen(self, packets: np.ndarray, flows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """To the PACKETs that monitored nodes saw of the last frames, and the flow of each, this adds those of the
+        connections."""
+        count = int(self.state.counts["seen"][0])
+        planned, sightings = self.state.planned[:count], np.empty(count, SIGHTING)
+        sightings["time"], sightings["row"] = planned["time"], np.arange(count)
+        sightings["node"] = self.state.nodes[:count]
         own = self._workload.seen(planned, sightings, self._site.plan)
         own["reply"] = False  # which marks a frame that was sent without waiting for its request
         if not len(packets):
@@ -90,24 +145,6 @@ class ServerModel:
         lost += self.state.lost
         self.state.lost[:] = self.state.counts["sent"] = 0
         return sent
-
-    def _run(self, frames: np.ndarray, until: float) -> tuple[np.ndarray, np.ndarray]:
-        timeline, flows, event = self._site.timeline, self._workload.flows, np.zeros(1, EVENT)
-        self.state.counts["seen"], crossed = 0, 0
-        for stop in [*(phase.start for phase in timeline if self._now < phase.start < until), until]:
-            if (phase := current(timeline, self._now)) is not self._phase:
-                self._phase = phase
-                self.state = self.state._replace(links=phase.links.ravel(), hops=self._routes.hops(phase))
-            done = False
-            while not done:
-                self._make_room()
-                done, crossed = _compile()(self.state, flows, self._routes.of_flow, frames, crossed, stop, event)
-            self._now = stop
-        count = int(self.state.counts["seen"][0])
-        planned, sightings = self.state.planned[:count], np.empty(count, SIGHTING)
-        sightings["time"], sightings["row"] = planned["time"], np.arange(count)
-        sightings["node"] = self.state.nodes[:count]
-        return planned, sightings
 
     def congestion(self) -> np.ndarray:
         """As `Transit.congestion`, for all traffic."""
@@ -140,9 +177,9 @@ def _compile() -> Callable:
     version = zlib.crc32(b"".join(file.read_bytes() for files in _SOURCES for file in sorted(root.glob(files))))
 
     @njit(cache=True, nogil=True, _nrt=False)
-    def loop(s: State, flows: Any, routes: Any, frames: Any, crossed: int, until: float, event: Any) -> Any:
+    def loop(s: State, flows: Any, routes: Any, frames: Any, crossed: int, span: Any, event: Any) -> Any:
         assert version >= 0
-        return _loop(s, flows, routes, frames, crossed, until, event)
+        return _loop(s, flows, routes, frames, crossed, span, event)
 
     return loop
 
@@ -154,21 +191,28 @@ def _loop(
     routes: np.ndarray,
     frames: np.ndarray,
     crossed: int,
-    until: float,
+    span: tuple[float, float],
     event: np.ndarray,
 ) -> tuple[bool, int]:
     """Returns early, not done, when an array is nearly full; and how many of the `frames` have `crossed`."""
-    counts = s.counts[0]
+    counts, (since, until) = s.counts[0], span
     while True:
         full = counts.packets + _ROOM > len(s.packets) or counts.timers + _ROOM > len(s.timers)
         if full or not counts.free or counts.seen + _ROOM * s.hops.shape[2] > len(s.planned):
             return False, crossed
+        if counts.unswept:
+            counts.unswept -= 1
+            if filters.is_idle(s, counts.unswept, since):
+                nginx.abort(s, counts.unswept, since)
+            continue
         start = s.requests[counts.begun].start if counts.begun < len(s.requests) else NEVER
         arrival = s.packets[0].time if counts.packets else NEVER
         now = min(start, arrival, s.timers[0].time if counts.timers else NEVER, until)
         while crossed < len(frames) and frames[crossed].time < now:
             frame = frames[crossed]
-            carry(s, routes[frame.flow], int(frame.back), frame.time, frame.size)
+            stop = filters.stop_upstream(s, frame.flow, int(frame.back), frame.time, frame.size, False)
+            carry(s, routes[frame.flow], int(frame.back), frame.time, frame.size, stop)
+            s.filtered[crossed] = stop != NONE
             crossed += 1
         if now == until:
             return True, crossed
@@ -214,6 +258,9 @@ def _arrive(s: State, event: np.ndarray) -> None:
     node = s.hops[s.connections[p.connection].route, 1 - p.to, -1].node
     if node != NONE:
         tcp.see(s, node, p.connection, 1 - p.to, p.time, p.size, p.flags, p.seq, p.ack)
+    flow = s.requests[s.connections[p.connection].request].flow
+    if filters.drops(s, flow, 1 - p.to, HOST, p.time, p.size, p.flags == SYN):
+        return
     if p.to == SERVER:
         nginx.receive(s, p)
     else:

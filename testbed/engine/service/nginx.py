@@ -71,10 +71,18 @@ def close(s: State, connection: int, now: float) -> None:
 
 
 @compiled
+def abort(s: State, connection: int, now: float) -> None:
+    """As when the kernel is told to close its socket."""
+    _release(s, connection)
+    tcp.reset(s, connection, SERVER, now)
+
+
+@compiled
 def _accept(s: State, connection: int, now: float) -> None:
     listener, end, client = _listener(s, connection), s.ends[connection, SERVER], s.ends[connection, CLIENT]
     _release(s, connection)
     tcp.establish(end, now)
+    s.connections[connection].active = now
     if listener.idle and listener.slots - listener.held <= (listener.slots + 1) // 16:
         for _ in range(max(min(listener.idle // 8, 32), 1)):
             close(s, listener.oldest, now)
@@ -123,6 +131,7 @@ def receive(s: State, packet: Any) -> None:
 
     tcp.take_acknowledgement(end, packet)
     if packet.serial:
+        c.active = now
         acknowledge = tcp.take_segment(end, client, packet)
         if packet.flags & FIN and not end.closed:
             close(s, connection, now)

@@ -80,8 +80,9 @@ def _draw(s: State) -> float:
 
 
 @compiled
-def carry(s: State, route: int, back: int, now: float, size: int) -> tuple[float, int, int]:
-    """Returns when the packet arrives, at how many hops it is seen, and why it is lost or else NONE."""
+def carry(s: State, route: int, back: int, now: float, size: int, stop: int) -> tuple[float, int, int]:
+    """Returns when the packet arrives, at how many hops it is seen, and why it is lost or else NONE. A filter drops
+    it before link direction `stop`, unless that is NONE."""
     hops, bits = s.hops[route, back], (size + ETHERNET) * 8
     arrival, longest = now + _HOST_S, 0.0
     for place in range(len(hops)):
@@ -90,7 +91,7 @@ def carry(s: State, route: int, back: int, now: float, size: int) -> tuple[float
             continue
         if direction == _ARRIVES:
             break
-        if direction in (_CUT, _ASTRAY, _UNROUTED):
+        if direction in (_CUT, _ASTRAY, _UNROUTED, stop):
             return np.inf, place + 1, _PARTED if direction == _CUT else _DOWN if direction == _UNROUTED else NONE
         link, busy = s.links[direction], s.busy[direction]
         loss_draw, jitter_draw = _draw(s) if link.loss else 0.0, _draw(s) if link.jitter else 0.0

@@ -46,6 +46,7 @@ END = np.dtype(
 )
 CONNECTION = np.dtype(
     [
+        ("active", "f8"),  # when its server last sent or got data
         ("request", "i4"),
         ("route", "i4"),
         ("events", "i4"),  # that are queued for it; its row is free when none is left
@@ -72,7 +73,9 @@ EVENT = np.dtype(
     ],
     align=True,
 )
-COUNTS = np.dtype([(name, "i8") for name in ("begun", "free", "packets", "timers", "seen", "sent", "random")])
+COUNTS = np.dtype(
+    [(name, "i8") for name in ("begun", "free", "packets", "timers", "seen", "sent", "random", "unswept")]
+)
 
 
 class State(NamedTuple):
@@ -92,6 +95,11 @@ class State(NamedTuple):
     lost: np.ndarray  # (2, causes): benign packets, then those of attacks
     planned: np.ndarray  # PLANNED: the packets that monitored nodes saw
     nodes: np.ndarray  # who saw each
+    # For a response. The first three are empty until there is an order.
+    filters: np.ndarray  # by node: the ORDER in force
+    inbound: np.ndarray  # (flows, 2) INBOUND
+    buckets: np.ndarray  # when each token bucket will be full again
+    filtered: np.ndarray  # by frame: a balancer or router drops it
 
 
 @compiled

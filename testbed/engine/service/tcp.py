@@ -3,8 +3,9 @@ proportional rate reduction (RFC 6937), tail loss probes (RFC 8985) and retransm
 
 from typing import Any
 
+from testbed.engine.service.filters import stop_upstream
 from testbed.engine.service.routes import carry
-from testbed.engine.service.state import GONE, NEVER, NONE, OPEN, State, compiled, push
+from testbed.engine.service.state import GONE, NEVER, NONE, OPEN, SERVER, State, compiled, push
 from traffic.flows import ACK, FIN, MTU, PSH, RST, SYN, TCP_HEADERS
 
 SEGMENT = MTU - TCP_HEADERS
@@ -71,7 +72,10 @@ def emit(s: State, connection: int, side: int, now: float, flags: int, segment: 
     seq = (c.seed * (side + 1) + (0 if flags & SYN else before + 1)) & 0xFFFFFFFF
     ack = (c.seed * (2 - side) + 1 + end.received_bytes) & 0xFFFFFFFF if flags & ACK else 0
 
-    arrival, reached, cause = carry(s, c.route, side, now, size)
+    stop = stop_upstream(s, s.requests[c.request].flow, side, now, size, flags == SYN)
+    arrival, reached, cause = carry(s, c.route, side, now, size, stop)
+    if side == SERVER and segment:
+        c.active = now
     hops = s.hops[c.route, side]
     counts.sent += 1
     for place in range(min(reached, len(hops) - 1)):  # the receiver sees it when it arrives
