@@ -152,6 +152,7 @@ class Detector:
     threshold: float | None = None  # a fixed rule brings its own; the others are calibrated
     stepwise = False  # True if `share` and `score` must alternate, window by window
     teachable = False  # True if `advise` has any effect
+    acts = False  # True if it has an `act`, and so can be a response's policy
     graph_s = 0.0  # CPU seconds of the last `score` that went into the graph encoder
     admitted: np.ndarray | None = None  # `heard` in the last `score`, if it sets peers aside
 
@@ -209,6 +210,10 @@ class Detector:
         before = f", {rounded(usual[most])} expected from the windows before" if len(earlier) else ""
         where = f"on {recent.host} for {len(latest) * recent.seconds:g} s"
         return f"{[*COUNTS][most]}: {rounded(seen[most])} in a window {where}{before}"
+
+    def act(self, windows: np.ndarray, state: np.ndarray) -> list[str]:
+        """Each host's action after the one window that was scored last. Its traffic had a table of `suspects`."""
+        raise NotImplementedError
 
     def advise(self, verdicts: np.ndarray, state: np.ndarray) -> None:
         """(H, ROUND) verdicts on the round that ended `lag` windows ago: 1 an attack, 0 none, -1 no verdict."""

@@ -14,7 +14,7 @@ class Wrapper(Detector):
 
     def __init__(self, inner: Detector) -> None:
         self.inner, self.width, self.stepwise, self.teachable = inner, inner.width, inner.stepwise, inner.teachable
-        self.needs, self.classes, self.counts = inner.needs, inner.classes, inner.counts
+        self.needs, self.classes, self.counts, self.acts = inner.needs, inner.classes, inner.counts, inner.acts
 
     def deployed(self, deployment: Deployment) -> Detector:
         wrapper = copy.copy(self)
@@ -40,6 +40,9 @@ class Wrapper(Detector):
 
     def explain(self, recent: Recent, state: np.ndarray) -> str:
         return self.inner.explain(recent, state["inner"])
+
+    def act(self, windows: np.ndarray, state: np.ndarray) -> list[str]:
+        return self.inner.act(windows, state["inner"])
 
     def advise(self, verdicts: np.ndarray, state: np.ndarray) -> None:
         self.inner.advise(verdicts, state["inner"])

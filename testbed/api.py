@@ -17,6 +17,8 @@ from testbed.config.scenario import Engine, open_scenario, validate
 if TYPE_CHECKING:
     import polars as pl
 
+    from testbed.environment import Environment
+
 __all__ = ["Experiment", "InputError", "Results", "RunError", "load"]
 
 PathLike = str | os.PathLike[str]
@@ -68,8 +70,7 @@ class Experiment:
         """As `testbed run`. An invalid run raises nothing: see `Results.valid`."""
         from testbed.system.progress import View, watching
 
-        if engine not in get_args(Engine):
-            raise InputError(f'no engine "{engine}"; {suggest(str(engine), get_args(Engine))}')
+        _check_engine(engine)
         if jobs is not None and (jobs < 1 or scheduler):
             raise InputError("--jobs is 1 or more, and not for a cluster, where workers' threads set the number")
         with nullcontext(View()) if quiet else watching() as view:
@@ -77,6 +78,18 @@ class Experiment:
 
             folder, _ = run_document(self.written, engine, Path(out) if out else None, view, jobs, scheduler)
         return Results(folder)
+
+    def env(self, engine: Engine = "simulate") -> Environment:
+        """A PettingZoo `ParallelEnv`, whose agents respond to attacks on the scenario's servers."""
+        from testbed.environment import Environment
+
+        _check_engine(engine)
+        return Environment(self.written, engine)
+
+
+def _check_engine(engine: str) -> None:
+    if engine not in get_args(Engine):
+        raise InputError(f'no engine "{engine}"; {suggest(str(engine), get_args(Engine))}')
 
 
 class Results:

@@ -23,6 +23,7 @@ from detector.plugins.check import no_class, no_score
 from detector.plugins.guard import Guard, next_call
 from detector.plugins.seeding import seed_all
 from detector.plugins.tables import traffic_table, window_table
+from detector.response.settings import ACTIONS
 from detector.window import FEATURES
 from notation import InputError, RunError
 
@@ -85,6 +86,7 @@ class Plugin(Detector):
             advice = 'write "flows", "packets" or a list of both'
             raise InputError(f"{file}: {self._name}.needs is {needs!r:.60}; {advice}")
         self.needs = tuple(need for need in NEEDS if need in asked)
+        self.acts = hasattr(classes[self._name], "act")
 
     def __getstate__(self) -> dict[str, Any]:
         """The source travels too: code pickled by value would lose the file name that errors need."""
@@ -180,6 +182,8 @@ class Plugin(Detector):
             host.attributes["time"], host.features = (window + 1) * self._window, None
             for need in self.needs:  # a copy, since other detectors get the same table
                 host.attributes[need] = traffic[row][need].copy().view(np.recarray)
+            if traffic and "suspects" in traffic[row]:
+                host.attributes["suspects"] = traffic[row]["suspects"].copy().view(np.recarray)[0]
 
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
         if not hasattr(self._user, "share"):
@@ -245,6 +249,10 @@ class Plugin(Detector):
         if not hasattr(self._user, "explain"):
             return ""
         return self._call([(state[0].user.explain,)], _text, "a line of text")[0]
+
+    def act(self, windows: np.ndarray, state: np.ndarray) -> list[str]:
+        calls = [(host.user.act, window) for host, window in zip(state, _windows(windows, state), strict=True)]
+        return self._call(calls, lambda action: ACTIONS[ACTIONS.index(action)], f"one of {', '.join(ACTIONS)}")
 
     def _call(self, calls: Sequence[tuple], check: Callable[[Any], Any], wanted: str) -> list[Any]:
         """Each is a method and its arguments."""

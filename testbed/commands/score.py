@@ -11,6 +11,8 @@ import polars as pl
 
 from detector.classed_flows import NO_FLOWS
 from detector.outside.alerts import Alert
+from detector.plugins.adapter import Plugin
+from detector.response.orders import ORDER
 from detector.settings import CATALOGUE
 from notation import InputError
 from testbed.config.document import Document, Place
@@ -49,6 +51,7 @@ def rescore(
     written = stored.scenario()
     for key in ("baseline", "load", "thresholds"):  # they name the run's own detectors
         written = written.changed(f"detectors.{key}", None, _GIVEN)
+    written = written.changed("response", None, _GIVEN)  # what it did is in the run's traffic
     recorded = open_site(_placements_only(written))
     for now, then in zip(data_files(recorded), stored.manifest.get("data", []), strict=False):
         if now["sha256"] != then["sha256"]:
@@ -57,6 +60,7 @@ def rescore(
     if detectors:
         written = written.changed("detectors.run", list(detectors), _GIVEN)
         site = open_site(written)
+        _refuse_acting(site)
     outside = _read_alerts(recorded, alerts, [*site.placement, *stored.metrics["detectors"]])
     if unseen := [name for name in site.names if name not in recorded.names]:
         raise InputError(
@@ -114,6 +118,14 @@ def rescore(
     return folder, metrics
 
 
+def _refuse_acting(site: Site) -> None:
+    """Without servers nothing can act, and a method called `act` is the class's own affair."""
+    for choice in site.scenario.detectors.run:
+        if site.listeners and not choice.entry and Plugin(choice.use, choice.options()).acts:
+            problem = f"{choice.label} acts, and a finished run's traffic cannot answer to that"
+            raise InputError(f"--detector: {problem}; run the scenario with `response: {{policy: {choice.label}}}`")
+
+
 def _read_alerts(site: Site, files: Sequence[Path], taken: list[str]) -> dict[str, Sequence[Alert]]:
     """By the name of each file."""
     alerts: dict[str, Sequence[Alert]] = {}
@@ -141,6 +153,8 @@ def _replay(
     if classes and not emulated and not np.array_equal(stored.table("flows")["start"], workload.flows["start"]):
         raise other_packets
     for window, seen in zip(range(features.shape[1]), observe(site, workload, randomness, meter=meter), strict=False):
+        if not window and seen.servers and "response" in stored.metrics:  # no order comes before a window has ended
+            seen.servers.obey(stored.rows("orders", ORDER))
         running = ~np.isnan(features[:, window, 0])
         if needs and not emulated and not np.allclose(seen.windows[running], features[running, window], atol=1e-3):
             raise other_packets

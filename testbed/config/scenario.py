@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from detector.response.settings import Policy, Response, Rule
 from detector.settings import CATALOGUE, Choice, Gossip, is_federated
 from notation import InputError, Name, Names, Seconds, SettingError, Settings, suggest
 from testbed.config import document
@@ -38,7 +39,9 @@ _ENTRIES: dict[str, type[BaseModel]] = {"<stream>": Stream, "<replay>": Replay, 
 _FORMS = (
     "[key]",
     "[file]",
+    "[rule]",
     "[rules]",
+    "[policy]",
     "[value]",
     "[range]",
     "[log-normal]",
@@ -94,6 +97,8 @@ class Scenario(Settings):
     """What runs on the monitored hosts."""
     gossip: Gossip = Field(default_factory=Gossip, validate_default=True)
     """How detectors talk to each other."""
+    response: Response | None = None
+    """What the monitored hosts do about attacks: a rule, a list of rules, or a policy. It needs `servers`."""
     faults: list[Fault] = Field([], max_length=60)
     """What breaks, and when."""
     pcaps: Names | None = None
@@ -137,6 +142,16 @@ class Scenario(Settings):
         return {
             f"{key}.{name}": e for key, entries in sections.items() for name, e in entries if isinstance(e, Program)
         }
+
+    @property
+    def rules(self) -> list[Rule]:
+        if isinstance(self.response, list):
+            return self.response
+        return [self.response] if isinstance(self.response, Rule) else []
+
+    @property
+    def policy(self) -> Policy | None:
+        return self.response if isinstance(self.response, Policy) else None
 
     def plain(self) -> dict[str, Any]:
         """With every default filled in, in a form that loads again."""
@@ -237,6 +252,8 @@ def _keys_beside(written: Document, root: type[BaseModel], key: Key) -> set[str]
     if len(models) > 1 and key[0] in ("traffic", "attacks"):
         tag = _tag if key[0] == "traffic" else _attack_tag
         models = [_ENTRIES[tag(written.data[key[0]][key[1]])]]
+    if key[0] == "response":
+        models = [Rule] if len(key) > 2 else [Policy] if "policy" in written.data["response"] else [Rule, Policy]
     return {f.alias or name for model in models for name, f in model.model_fields.items()}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from detector.classed_flows import NO_FLOWS
 from detector.outside.alerts import Alert
+from detector.response.orders import ORDER
 
 MASK_BYTES = 32  # a bit for each place in a peer group
 
@@ -75,6 +76,7 @@ class Outcome:
     classed: np.ndarray = field(default_factory=lambda: NO_FLOWS)  # a table of classed flows
     explanations: np.ndarray = field(default_factory=lambda: np.zeros(0, EXPLANATION))  # of alerts that begin
     results: np.ndarray | None = None  # RESULT by request; None without servers, or if a program was starved of CPU
+    orders: np.ndarray = field(default_factory=lambda: np.zeros(0, ORDER))  # of a response, as they took effect
     programs: list[dict[str, Any]] = field(default_factory=list)  # how each start of a program ended
     outside: dict[str, list[Alert]] = field(default_factory=dict)  # by outside detector
     costs: dict[str, dict[str, float]] = field(default_factory=dict)  # of one process of each, in an emulation

@@ -15,7 +15,8 @@ import numpy as np
 
 from detector.classes.excess import SPANS
 from detector.interface import Detector, Peers, Recent, Traffic, with_counts
-from testbed.engine.models import Model
+from detector.response.orders import Responder
+from testbed.engine.models import Model, needs_of
 from testbed.engine.window_meter import Reading
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.site import Site
@@ -35,6 +36,7 @@ class Decision:
     raised: np.ndarray  # (H, W): an alert begins
     time: float  # by the engine's clock
     reasons: dict[tuple[int, int], str]  # by row and window, for the alerts that begin
+    cues: dict[int, str]  # by row, for a response to the one window: the action, or the reason for an alert that is on
 
 
 class HostDetector:
@@ -52,6 +54,8 @@ class HostDetector:
         self._state, self._alerting = detector.start(self._own_names), np.zeros((len(agents), 1), bool)
         self._lying = poisoning and (poisoning, poisoning.attack_on(detector.classes))
         self._seconds, self._past = site.window, deque[tuple[np.ndarray, ...]](maxlen=_RECALLED)
+        self._acts = bool(site.scenario.policy and site.scenario.policy.detector == model.name)
+        self._heeded = any(rule.when == model.name for rule in site.scenario.rules)
 
     def restart(self, hosts: np.ndarray) -> None:
         """The marked hosts forget all."""
@@ -76,11 +80,15 @@ class HostDetector:
         alerts = np.concatenate([self._alerting, scores > self._threshold], axis=1)
         self._alerting, raised, time = alerts[:, -1:], alerts[:, 1:] & ~alerts[:, :-1], clock()
         block = windows, messages, peers.heard if self.detector.admitted is None else self.detector.admitted
-        reasons = self._explain(block, scores, raised) if raised.any() else {}
+        explained = alerts[:, 1:] if self._heeded else raised
+        reasons = self._explain(block, scores, explained) if explained.any() else {}
+        cues = {row: reason for (row, _), reason in reasons.items()} if self._heeded else {}
+        if self._acts:
+            cues = dict(enumerate(self.detector.act(windows, self._state)))
         if windows.shape[1] >= _RECALLED:
             self._past.clear()
         self._past.append(tuple(part[:, -_RECALLED:].copy() for part in block))
-        return Decision(scores, raised, time, reasons)
+        return Decision(scores, raised, time, {key: text for key, text in reasons.items() if raised[key]}, cues)
 
     def _explain(self, block: tuple, scores: np.ndarray, raised: np.ndarray) -> dict[tuple[int, int], str]:
         """Each is one line, with nothing in it that a terminal would obey."""
@@ -105,6 +113,15 @@ class HostDetector:
     def opinions(self) -> dict[str, dict[str, Any]]:
         """By host."""
         return dict(zip(self._own_names, self.detector.opinions(self._own_names, self._state), strict=True))
+
+
+def make_responder(site: Site, agent: int) -> Responder:
+    return Responder(int(site.agents[agent]), site.scenario.rules, site.scenario.policy, site.window)
+
+
+def meter_needs(site: Site, models: Iterable[Model]) -> set[str]:
+    """The tables that those detectors, and the site's response, take from each window."""
+    return needs_of(models) | ({"suspects"} if site.scenario.response else set())
 
 
 def step(

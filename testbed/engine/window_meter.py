@@ -8,6 +8,7 @@ import numpy as np
 from detector.classed_flows import WINDOW, classify
 from detector.features import summarise
 from detector.interface import Traffic
+from detector.response.suspects import Suspects
 from traffic.answers import Answers
 from traffic.flows import PACKET
 from traffic.meter import Meter
@@ -46,10 +47,19 @@ class WindowMeter(Meter):
         self._needs, self.labelled, self._origin = needs, labelled, origin
         self._keeps_packets = labelled or "packets" in needs
         self._fed, self._answers = [np.zeros(0, _FED)], Answers()
+        self._suspects = Suspects(rows, self._hosts) if "suspects" in needs else None
+        self._unread = [np.zeros(0, np.uint8)]  # the bytes of this window's PACKETs, for the suspects
+
+    def forget(self, nodes: np.ndarray) -> None:
+        super().forget(nodes)
+        if self._suspects:
+            self._suspects.forget(nodes)
 
     def feed(self, packets: np.ndarray, labels: np.ndarray | int = 0) -> np.ndarray:
         packets, labels = self._answers.admit(packets, labels)
         serials = super().feed(packets)
+        if self._suspects:
+            self._unread.append(packets.view(np.uint8))
         if self._keeps_packets:
             fed = np.empty(len(packets), _FED)
             fed["packet"], fed["serial"], fed["label"] = packets, serials, labels
@@ -72,6 +82,9 @@ class WindowMeter(Meter):
             labels = np.full(len(active), -1, np.int8)
             np.maximum.at(labels, active["serial"].searchsorted(fed["serial"]), fed["label"])
             tables["flows"] = self._by_host(active, _FLOW_COLUMNS, labels)
+        if self._suspects:
+            packets, self._unread = np.concatenate(self._unread).view(PACKET), self._unread[:1]
+            tables["suspects"] = [*self._suspects.read(packets)[:, None]]
         traffic = [dict(zip(tables, own, strict=True)) for own in zip(*tables.values(), strict=True)]
         return Reading(features, classed, traffic)
 

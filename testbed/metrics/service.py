@@ -26,8 +26,7 @@ class Service:
     @staticmethod
     def of(workload: Workload, results: np.ndarray, end: float) -> "Service":
         requests = workload.requests
-        honest = (workload.flows["attack"][requests["flow"]] == BENIGN) & (requests["response"] > 0)
-        counted = honest & (requests["gives_up"] <= end)
+        counted = honest_requests(workload) & (requests["gives_up"] <= end)
         outcome = np.where(counted & (results["outcome"] == PENDING), TIMED_OUT, results["outcome"])
         latency = np.where(outcome == SERVED, results["time"] - last_piece(requests), np.nan)
         return Service(requests["flow"], np.ascontiguousarray(requests["start"]), counted, outcome, latency)
@@ -45,6 +44,11 @@ class Service:
         middle, high = (np.percentile(latency, [50, 95]) * 1e3).tolist() if len(latency) else (None, None)
         served = len(latency) / len(rows) if len(rows) else None
         return {"requests": len(rows), "served": served, "latency_ms": {"p50": middle, "p95": high}}
+
+
+def honest_requests(workload: Workload) -> np.ndarray:
+    """By request: it is benign, and expects an answer."""
+    return (workload.flows["attack"][workload.requests["flow"]] == BENIGN) & (workload.requests["response"] > 0)
 
 
 def measure_service(site: Site, workload: Workload, service: Service, detectors: dict[str, Any]) -> dict[str, Any]:

@@ -12,9 +12,11 @@ import numpy as np
 
 from detector.gossip.exchange import START_S
 from detector.interface import Deployment
+from detector.response.settings import POLICY
 from notation import SettingError, suggest
 from testbed.config.document import Document
 from testbed.config.faults import Fault
+from testbed.config.response import check_response
 from testbed.config.scenario import Scenario, validate
 from testbed.plan.organisations import add_organisations
 from testbed.plan.peer_groups import Peering, make_peer_groups
@@ -191,7 +193,14 @@ class Site:
 
     def placed(self, detector: str) -> np.ndarray:
         """By agent: it runs that detector. One that stands in for the scenario's own runs where the first does."""
+        if detector == POLICY:
+            return self.agents < self.plan.hosts
         return self.placement.get(detector, next(iter(self.placement.values())))
+
+    @cached_property
+    def acting(self) -> list[int]:
+        """The agents that can respond: those on hosts."""
+        return np.flatnonzero(self.placed(POLICY)).tolist()
 
     def ports(self, stream: ResolvedStream, attack: bool = False) -> np.ndarray:
         """By target node: the destination port of the stream's flows; 0 where each flow draws its own.
@@ -422,6 +431,8 @@ def _check(site: Site) -> None:
     if (site.listeners or site.launches) and site.scenario.slowdown != 1:
         problem = "it cannot stretch TCP's timers, so servers and programs need real time"
         raise SettingError("slowdown", f"{problem}; remove it, and lower the rates if the run is invalid")
+    if site.scenario.response:
+        check_response(site.scenario, site.plan, site.agents, site.placement)
     if site.plan.forwards:
         _check_ports(site)
     watched = {"pcaps": site.tapped}

@@ -7,6 +7,7 @@ from rich.table import Table
 
 from notation import spoken
 from testbed.results.csv_and_latex import Cells, Row
+from testbed.results.response import response_lines
 from testbed.results.service import service_lines
 from testbed.system.progress import console
 
@@ -186,7 +187,7 @@ def health_lines(metrics: Row) -> list[str]:
     lines = [
         f"Packets: {packets['sent']:,} sent of {packets['planned']:,}; {packets['captured']:,} captured{expected}."
     ]
-    lines = service_lines(metrics) + lines + _loss_lines(metrics)
+    lines = service_lines(metrics) + response_lines(metrics) + lines + _loss_lines(metrics)
     if gossip["coverage"] is not None:
         hop, complete = (number(gossip[key]["p50"], ".2f", " ms") for key in ("hop_ms", "complete_ms"))
         cpu = (

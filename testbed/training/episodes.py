@@ -39,7 +39,9 @@ def make_episode(site: Site, purpose: Purpose, number: int, other_attackers: boo
     rng, (count, windows) = randomness("variation"), episode_shape(site, purpose)
     duration = windows * site.window
     stretch = duration if site.source.finite else min(EPISODE_WINDOWS * site.window, duration)
-    bursts = [Burst(stream, span, False) for stream in site.benign for span in _spans(stream, duration, stretch, rng)]
+    bursts = [
+        Burst(stream, span, False) for stream in site.benign for span in own_rhythm(stream, duration, stretch, rng)
+    ]
     if purpose == Purpose.TRAIN:
         bursts += _surges(site, duration, rng) + _attacks(site, 0, duration, _TRAINING_REST, rng)
     elif purpose == Purpose.VALIDATE and can_calibrate(site):  # otherwise every window is needed for the threshold
@@ -103,7 +105,7 @@ def _reaches(site: Site, host: int, targets: list[int]) -> bool:
     return True
 
 
-def _spans(
+def own_rhythm(
     stream: ResolvedStream, duration: float, stretch: float, rng: np.random.Generator
 ) -> list[tuple[float, float]]:
     """The stream's own rhythm from a random moment. What happens once in the scenario happens once in each stretch."""
@@ -129,7 +131,7 @@ def _surges(site: Site, duration: float, rng: np.random.Generator) -> list[Burst
     for _ in range(rng.poisson(_SURGES) if steady else 0):
         stream = steady[rng.integers(len(steady))]
         span = rng.uniform(0, duration), rng.uniform(*_SURGE_LENGTH) * site.window
-        bursts.append(Burst(_at_rate(stream, stream.flows_per_s * _between(rng, *_SURGE_RATE)), span, False))
+        bursts.append(Burst(at_rate(stream, stream.flows_per_s * between(rng, *_SURGE_RATE)), span, False))
     return bursts
 
 
@@ -147,7 +149,7 @@ def _attacks(site: Site, start: float, end: float, rest: tuple[int, int], rng: n
 
 def _vary(site: Site, stream: ResolvedStream, rng: np.random.Generator) -> ResolvedStream:
     """Another rate, and sometimes another shape, or fewer targets."""
-    rate = stream.flows_per_s * _between(rng, *(_HIGH_RATE if rng.random() < _HIGH_RATE_SHARE else _USUAL_RATE))
+    rate = stream.flows_per_s * between(rng, *(_HIGH_RATE if rng.random() < _HIGH_RATE_SHARE else _USUAL_RATE))
     hosts = [host for host in site.plan.servers(stream.targets) if [host] != stream.clients]
     changes: dict[str, object] = {}
     if len(hosts) > 1 and (draw := rng.random()) < _ONE_TARGET_SHARE + _SOME_TARGETS_SHARE:
@@ -157,17 +159,17 @@ def _vary(site: Site, stream: ResolvedStream, rng: np.random.Generator) -> Resol
         target = next(target for target in stream.targets if chosen[0] in site.plan.servers([target]))
         changes["port"] = int(site.ports(stream, attack=True)[target]) or None
         stream, share = replace(stream, targets=chosen), count / len(hosts)
-        rate *= share if stream.settings.rate_per_target else _between(rng, share**0.5, 1)
+        rate *= share if stream.settings.rate_per_target else between(rng, share**0.5, 1)
     if rng.random() < _OTHER_SHAPE_SHARE:
         changes["shape"] = str(rng.choice(["steady", "ramped", "pulsed"]))
-    return _at_rate(stream, rate, **changes)
+    return at_rate(stream, rate, **changes)
 
 
-def _at_rate(stream: ResolvedStream, rate: float, **changes: object) -> ResolvedStream:
+def at_rate(stream: ResolvedStream, rate: float, **changes: object) -> ResolvedStream:
     return replace(
         stream, settings=stream.settings.model_copy(update={"rate": rate, "rate_per_target": None, **changes})
     )
 
 
-def _between(rng: np.random.Generator, low: float, high: float) -> float:
+def between(rng: np.random.Generator, low: float, high: float) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))

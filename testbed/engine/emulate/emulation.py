@@ -4,7 +4,7 @@ import os
 import pickle
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -54,8 +54,9 @@ def emulate(
     poisoning: Poisoning | None,
     view: View,
     prompt: bool = False,
+    lend: Callable[[Logs], None] = lambda logs: None,
 ) -> Outcome:
-    """With `prompt`, the Mininet prompt is open on this terminal meanwhile."""
+    """With `prompt`, the Mininet prompt is open on this terminal meanwhile. `lend` is given the run's logs."""
     for members in site.peer_groups:  # refuse now what would not fit into a datagram
         make_reports(site, members.start, summed_floats(site, models), ModelledSigner(0, [0]))
     counts, busiest, queued = _expect(site, workload, view)
@@ -64,6 +65,7 @@ def emulate(
         programs += [(key, node) for key, node, _ in suricata_sensors(site, models)]
         logs = Logs(len(models), programs, site.tapped)
         stack.callback(logs.close)
+        lend(logs)
         terminal = stack.enter_context(lent_terminal(logs)) if prompt else None
         secrets = [Log(), Log(), Log()]
         for log, secret in zip(secrets, (workload, truth, poisoning), strict=True):
@@ -180,6 +182,7 @@ def _collect(site: Site, models: Sequence[Model], logs: Logs, interrupted: bool)
     datagrams = _join_datagrams(logs)
     features, times = grid(rows["features"].reshape(-1, len(FEATURES))), (grid(rows["decided"]), grid(rows["alone"]))
     outcome = Outcome("emulate", features, heard, *times, scores, datagrams, {}, captured=logs.packets.read())
+    outcome.orders = logs.obeyed.read()
     outcome.waited, explanations = grid(rows["waited"]), logs.explanations.read()
     outcome.explanations, classed = explanations[explanations["window"] < count], logs.classed.read()["row"]
     classed = classed[classed[:, WINDOW] < count]

@@ -45,12 +45,15 @@ class Decisions:
         self.explanations: list[tuple[int, int, str]] = []  # agent, window, text
         self.transfers = SimulatedTransfers(site, model.name) if model.shares_bytes else None
         self.reads_classes = self._detector.classes is not None
-        self.follows = bool(model.needs or model.shares_bytes)  # it takes each window through `follow`
+        # Whether it takes each window through `follow`.
+        self.follows = bool(model.needs or model.shares_bytes or site.scenario.response)
+        self.cues: dict[int, str] = {}  # by agent: those of the window that it followed last
 
     def follow(self, window: int, classed: np.ndarray, traffic: Sequence[Traffic], surroundings: Surroundings) -> None:
         """Decide the next window, while its traffic and the state of the links are at hand."""
         if self.transfers:
             self.transfers.meet(surroundings)
+        self.cues = {}
         self.advance(window, window + 1, classed, lambda *_: None, traffic)
 
     def advance(
@@ -96,6 +99,7 @@ class Decisions:
             [[decision]] = map(dict.values, step(self._site, [hosts], index, reading, gossip))
             self.scores[index], self.raised[index] = decision.scores, decision.raised
             self.explanations += [(agents[row], start + n, text) for (row, n), text in decision.reasons.items()]
+            self.cues |= {int(agents[row]): cue for row, cue in decision.cues.items()}
         if self._analyst and (due := judged(self._site, last)):
             hosts.advise(self._analyst.verdicts(agents, due, self.scores[agents, due] > self._model.threshold))
 

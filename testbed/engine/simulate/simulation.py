@@ -6,14 +6,16 @@ import numpy as np
 
 from detector.classed_flows import AGENT
 from detector.gossip.exchange import START_S
+from detector.response.orders import ORDER
 from detector.window import FEATURES
 from testbed.engine.gossip_setup import head_start, summed_floats
-from testbed.engine.models import Model, needs_of
-from testbed.engine.observation import observe
+from testbed.engine.models import Model
+from testbed.engine.observation import Seen, observe
 from testbed.engine.outcome import MASK_BYTES, Outcome
 from testbed.engine.simulate.decisions import Decisions, explanations_of
 from testbed.engine.simulate.gossip import SimulatedGossip
 from testbed.engine.simulate.transfers import Surroundings
+from testbed.engine.step import meter_needs
 from testbed.engine.window_meter import WindowMeter
 from testbed.plan.poisoning import Poisoning
 from testbed.plan.seeds import Purpose, RandomStreams
@@ -26,13 +28,15 @@ from testbed.system.progress import Progress
 class Simulation:
     """No packet of a later window has been sent when `advance` returns, so its caller can act on the decisions."""
 
+    seen: Seen  # of the window that was carried last
+
     def __init__(
         self, site: Site, workload: Workload, models: Sequence[Model], truth: Truth, poisoning: Poisoning | None
     ) -> None:
         randomness, shape = RandomStreams(Purpose.RUN, site.scenario.seed), (len(site.agents), site.windows)
         self._site, self._running, self.window = site, site.running(), 0  # `window` is the next to simulate
         self._seen, self._gossip = (
-            observe(site, workload, randomness, tail=True, meter=WindowMeter(site.agent_of, needs_of(models))),
+            observe(site, workload, randomness, tail=True, meter=WindowMeter(site.agent_of, meter_needs(site, models))),
             SimulatedGossip(site, summed_floats(site, models), randomness),
         )
         self._head_start = head_start(site, models)
@@ -46,6 +50,7 @@ class Simulation:
         first, last = self.window, min(self.window + windows, self._site.windows)
         congestion = {}
         for window, seen in zip(range(first, last), self._seen, strict=False):
+            self.seen = seen
             self._features[:, window] = np.where(self._running[:, window, None], seen.windows, np.nan)
             self._classed.append(seen.classed[self._running[seen.classed[:, AGENT], window]])
             congestion[window] = seen.congestion().astype(np.float32)
@@ -93,5 +98,6 @@ class Simulation:
         outcome.false_reports = self._gossip.false_reports()
         outcome.transfers = {name: own.transfers.cost for name, own in self.decisions.items() if own.transfers}
         outcome.explanations, outcome.classed = explanations_of(self.decisions.values()), np.concatenate(self._classed)
-        outcome.results = last.servers.state.results if last.servers else None
+        if last.servers:
+            outcome.results, outcome.orders = last.servers.state.results, np.array(last.servers.orders, ORDER)
         return outcome

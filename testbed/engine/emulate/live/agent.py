@@ -20,6 +20,7 @@ from detector.gossip.keys import Keyring, make_keyrings
 from detector.gossip.routes import OF_EXCHANGE, SHARE, Send, places
 from detector.gossip.transfer import Addressed, Transfer
 from detector.interface import Detector
+from detector.response.settings import CALLER
 from notation import RunError
 from testbed.engine.emulate.live.job import Clock, Job
 from testbed.engine.emulate.live.sensor import open_capture
@@ -34,9 +35,8 @@ from testbed.engine.gossip_setup import (
     message_width,
     summed_floats,
 )
-from testbed.engine.models import needs_of
 from testbed.engine.outcome import to_mask
-from testbed.engine.step import Decision, Delivered, HostDetector, step
+from testbed.engine.step import Decision, Delivered, HostDetector, make_responder, meter_needs, step
 from testbed.engine.window_meter import Reading, WindowMeter
 from testbed.plan.analyst import judged
 from testbed.plan.poisoning import Poisoning
@@ -66,7 +66,8 @@ class Agent:
         self._gossipers = {*site.plan.address[site.agents].tolist(), *site.plan.nats.values()}
         self._capture = open_capture(site, node, job.ring_frames)
         here = {number: model for number, model in enumerate(job.models) if site.placed(model.name)[agent]}
-        self._meter = WindowMeter(np.zeros(node + 1, np.int64), needs_of(here.values()))
+        self._meter = WindowMeter(np.zeros(node + 1, np.int64), meter_needs(site, here.values()))
+        self._responder = make_responder(site, agent) if site.scenario.response and agent in site.acting else None
         self._transfers = {n: make_transfer(site, agent, model.name) for n, model in here.items() if model.shares_bytes}
         self._head_start = head_start(site, job.models) if self._transfers else 0.0
         self._transferred: Counter[int] = Counter()  # IP bytes sent, by detector
@@ -129,17 +130,23 @@ class Agent:
         row["transfers"] = np.nan, np.nan, 0
         index, alerted = (np.array([self._me]), slice(window, window + 1)), False
         gossip = functools.partial(self._gossip, row, stagger)
-        reading = Reading(features[None], classed, traffic)
+        reading, cues = Reading(features[None], classed, traffic), dict[str, str]()
         for decisions in step(site, detectors, index, reading, gossip, self._clock.now):
             now = self._clock.now()
             for place, decision in decisions.items():
                 self._record(row, numbers[place], decision)
+                if decision.cues:
+                    cues[self._job.models[numbers[place]].name] = decision.cues[0]
             if not any(numbers[place] in self._transfers for place in decisions):
                 row["decided"] = now
             row["policy_s"] += time.thread_time() - self._cpu_after_gossip
             if row["raised"].any() and not alerted:
                 alerted = True
                 self._send(self._alerts.alert(window, now))
+        if self._responder:
+            row["suspects"] = suspects = traffic[0]["suspects"][0]
+            if not site.scenario.policy or site.scenario.policy.detector != CALLER:
+                self._job.logs.orders.append(self._responder.order(window, self._clock.now(), cues, suspects))
         row["features_s"], row["graph_s"] = self._cpu_before_gossip - began, sum(d.detector.graph_s for d in detectors)
         row["policy_s"] -= row["graph_s"]
         self._prioritise(self._waiting)
@@ -312,7 +319,7 @@ def _start_detectors(
 def rehearse(job: Job, detectors: Sequence[Detector], agent: int) -> None:
     """One throw-away window, so that all code is loaded."""
     site, own = job.site, [*_start_detectors(job, detectors, agent).values()]
-    meter, packet = WindowMeter(np.zeros(1, np.int64), needs_of(job.models)), np.zeros(1, PACKET)
+    meter, packet = WindowMeter(np.zeros(1, np.int64), meter_needs(site, job.models)), np.zeros(1, PACKET)
     packet["size"], packet["proto"] = OTHER_HEADERS, UDP
     meter.feed(packet)
     make_exchange(site, agent, 1).open(0, 0.0, 1.0)

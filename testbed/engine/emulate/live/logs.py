@@ -1,5 +1,6 @@
 """How results leave the seal: append-only files with no name, so that a kill leaves nothing on disk."""
 
+import copy
 import fcntl
 import json
 import os
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from detector.classed_flows import COLUMNS
+from detector.response.orders import ORDER
+from detector.response.suspects import SUSPECTS
 from detector.window import FEATURES
 from testbed.engine.outcome import DELIVERY, EXPLANATION, MASK_BYTES
 from traffic.flows import PACKET
@@ -60,6 +63,7 @@ class Logs:
                 *[("agent", "i4"), ("window", "i4"), ("decided", "f8"), ("alone", "f8"), ("heard", _MASK)],
                 *[("features", "f4", len(FEATURES)), ("scores", "f4", (detectors,)), ("raised", "?", (detectors,))],
                 *[("waited", "f4"), ("transfers", DELIVERY, (detectors,))],  # for the floats, and for bytes
+                ("suspects", SUSPECTS),
                 *[("features_s", "f4"), ("graph_s", "f4"), ("policy_s", "f4")],
             ]
         )
@@ -68,13 +72,17 @@ class Logs:
         self.classed = Log([("row", "i4", len(COLUMNS))])
         self.explanations, self._notes = Log(EXPLANATION), Log()
         self.results, self.connections = Log(RESULT), Log(SLICE)  # of the requests to servers
+        self.orders, self.obeyed = Log(ORDER), Log(ORDER)  # as they were given, and as they took effect
         self.outputs = {program: Log() for program in dict.fromkeys(programs)}
         self.pcaps = {node: Log() for node in tapped}
 
     @property
     def descriptors(self) -> list[int]:
+        return [log.descriptor for log in self._all()]
+
+    def _all(self) -> list[Log]:
         logs = [*vars(self).values(), *self.outputs.values(), *self.pcaps.values()]
-        return [log.descriptor for log in logs if isinstance(log, Log)]
+        return [log for log in logs if isinstance(log, Log)]
 
     def note(self, topic: str, value: Any) -> None:
         self._notes.append(bytearray(json.dumps([topic, value]).encode() + b"\n"))
@@ -82,6 +90,13 @@ class Logs:
     def notes(self, topic: str) -> list[Any]:
         lines = self._notes.read().tobytes().split(b"\n")[:-1]
         return [json.loads(line)[1] for line in lines if line.startswith(f'["{topic}"'.encode())]
+
+    def duplicate(self) -> "Logs":
+        """The same files, to be closed separately."""
+        logs = copy.deepcopy(self)
+        for log in logs._all():
+            log.descriptor = os.dup(log.descriptor)
+        return logs
 
     def close(self) -> None:
         for descriptor in self.descriptors:

@@ -20,6 +20,7 @@ from notation import RunError
 from testbed.engine.emulate.live.agent import Agent, rehearse
 from testbed.engine.emulate.live.analyst import run_analyst
 from testbed.engine.emulate.live.clients import run_clients
+from testbed.engine.emulate.live.firewall import Firewall
 from testbed.engine.emulate.live.hosts import open_hosts
 from testbed.engine.emulate.live.job import Clock, ClockWatch, Job
 from testbed.engine.emulate.live.pcaps import run_pcaps
@@ -127,6 +128,11 @@ class Supervisor:
         if job.site.listeners:
             keeps = [*keeps, job.workload.descriptor]
             tasks.append(Task("the clients", lambda: run_clients(job, spaces, start.wait), keeps=keeps))
+        if job.site.scenario.response:
+            by_name = dict(zip(job.site.plan.names, spaces, strict=False))
+            by_name |= {name: self._network.namespace(name) for name in map(job.site.plan.gateway_of, nodes)}
+            keeps = [*start.descriptors, *by_name.values()]
+            tasks.append(Task("the firewall", lambda: Firewall(job, by_name).run(start.wait), keeps=keeps))
         if job.terminal:
             prompt = prompt_task(job, self._network, job.terminal, start.wait)
             tasks.append(replace(prompt, keeps=[*prompt.keeps, *start.descriptors]))
