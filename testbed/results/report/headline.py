@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from notation import spoken
 from testbed.config.detectors import Detectors
 from testbed.results.csv_and_latex import Row
+from testbed.results.response import response_lines
 from testbed.results.service import service_lines
 from testbed.results.terminal import count, describe, fault_summary, name_fault
 
@@ -32,7 +33,7 @@ def run_verdict(metrics: Row, settings: Detectors, attacks: Sequence[str] = ()) 
         lines += _baselines(name, results, settings) + _evidence(name, first, settings.false_alerts * 3600)
     lines += _fault_lines(metrics["faults"])
     if metrics.get("service"):
-        lines += service_lines(metrics)
+        lines += service_lines(metrics) + response_lines(metrics)
     if metrics["valid"]:
         return [*lines, f"{_ENGINES[metrics['engine']]} The run is valid."]
     reasons = [f"Why: {reason}." for reason in metrics["invalid_reasons"]]

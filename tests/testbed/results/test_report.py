@@ -336,6 +336,19 @@ def test_a_lost_report_is_made_again_the_same_without_torch_and_other_files_stay
     )
 
 
+def test_a_run_whose_report_is_interrupted_says_how_to_get_it(small, tmp_path, monkeypatch):
+    def interrupt(page):
+        raise KeyboardInterrupt
+
+    said = []
+    monkeypatch.setattr(Page, "write", interrupt)
+    monkeypatch.setattr(View, "say", lambda _, line: said.append(line))
+    with pytest.raises(KeyboardInterrupt):
+        simulate(small, tmp_path / "my run")
+    assert said[-1] == f"The results are saved. For their report: testbed report '{tmp_path}/my run'"
+    assert not {"figures", "tables", "report.html", ".partial"} & {path.name for path in tmp_path.glob("*/*")}
+
+
 def test_stored_runs_get_reports_side_by_side_and_stay_as_they_are(view, tmp_path):
     folders = [shutil.copytree(STORED / f"format-{number}", tmp_path / f"#{number} <b>") for number in (1, 2, 3)]
     before = sorted(path for folder in folders for path in folder.rglob("*"))

@@ -6,6 +6,7 @@ here says which values it must show, in order.
 
 import json
 import re
+from collections import Counter
 
 import polars as pl
 import pytest
@@ -188,6 +189,10 @@ class Expected:
                 sum(attack["lost"] for attack in metrics["service"]["per_attack"]),
                 *(sum(a["lost_before_alert"][name] for a in metrics["service"]["per_attack"]) for name in detectors),
             ],
+            r"The response": lambda: [
+                metrics["response"]["by"],
+                *(own["share"] for own in metrics["response"]["actions"].values() if own["times"]),
+            ],
             r"honest requests served, ": [0, 1],
             r"95th percentile of latency": lambda: [0, self.run.table("service")["latency_p95_ms"].max()],
             r"Lower left is better": [
@@ -217,6 +222,7 @@ class Expected:
             "hosts": lambda _, name, host, *rest: [detectors[name]["per_host"][host].values()],
             "attacks": self.attack,
             "harm": self.harm,
+            "actions": self.action,
             "faults": self.fault,
             "alerts": self.alert,
             "shares": self.share,
@@ -290,6 +296,10 @@ class Expected:
         ]
         return [[*figures, *attack["lost_before_alert"].values()], figures]
 
+    def action(self, number, *cells):
+        own = self.run.table("actions").sort("start_s", "host", "action").row(number, named=True)
+        return [pick(own, "start_s", "end_s", "target")] * 2
+
     def fault(self, number, *cells):
         fault = self.faults[number]
         effects = [*map(effect, fault["detectors"].values())]
@@ -353,11 +363,17 @@ def test_a_run_with_a_warm_up_and_faults(view, small, tmp_path):
         check_page(page, changed.lines(), changed.tables())
 
 
-def test_a_run_with_servers(view, tmp_path):
+def test_a_run_with_servers_and_a_response(view, tmp_path):
     settings = "duration=75s", "attacks.hold.for=15s", "detectors={run: [any_flow, always], false_alerts: 120/h}"
-    results = load("outage", *settings).run("simulate", tmp_path, quiet=True)
+    rules = "response=[{when: always, action: limit_new, where: balancer}, {when: any_flow, action: close_idle}]"
+    results = load("outage", *settings, rules).run("simulate", tmp_path, quiet=True)
     page, rows = check_run(view, results.folder)
     assert len(rows["harm"]) == 1 and results.metrics["service"]["served_under_attack"] < 0.8
+
+    taken = {action: own["times"] for action, own in results.metrics["response"]["actions"].items() if own["times"]}
+    assert Counter(row[2] for row in rows["actions"]) == taken and len(taken) == 2
+    assert {f"action: {action}" for action in taken} < {*page.locator(".label").all_text_contents()}
+    assert "The response (2 rules) was on" in page.inner_text("#verdict")
 
     page.click("#whole")
     lines = "Bokeh.documents[0].roots()[0].renderers.find((each) => each.glyph.type === 'MultiLine').data_source.data"
@@ -365,7 +381,8 @@ def test_a_run_with_servers(view, tmp_path):
     table = results.table("service").filter(pl.col("requests") > 0)
     drawn = dict(zip(times, heights, strict=True))
     lost = 1 - table["served"] / table["requests"]
-    assert [(drawn[start + 3] - heights[0]) / 42 for start in table["start_s"]] == pytest.approx([*lost], abs=0.01)
+    lower = [(drawn[start + 3] - heights[0]) / 42 for start in table["start_s"]]  # as a share of the lane's height
+    assert lower == pytest.approx([*(lost - lost[0])], abs=0.01) and lost.max() - lost.min() > 0.2
 
 
 def test_a_replay(view, tmp_path):

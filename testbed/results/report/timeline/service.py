@@ -61,7 +61,8 @@ def add_harm(page: Page, record: Record) -> None:
 def add_actions(page: Page, record: Record) -> None:
     if record.actions is None:
         return
-    actions, agents = record.actions.sort("start_s", "host", "action"), {h: n for n, h in enumerate(record.hosts)}
+    actions = record.actions.sort("start_s", "host", "action")
+    agents = {host: agent for agent, host in enumerate(record.hosts)}
     caption = "Each time that an action was on."
     if len(actions) > _MOST_ACTIONS:
         caption += f" These are the longest {_MOST_ACTIONS:,} of {len(actions):,}."
