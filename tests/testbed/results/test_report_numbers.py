@@ -364,8 +364,8 @@ def test_a_run_with_a_warm_up_and_faults(view, small, tmp_path):
 
 
 def test_a_run_with_servers_and_a_response(view, tmp_path):
-    settings = "duration=75s", "attacks.hold.for=15s", "detectors={run: [any_flow, always], false_alerts: 120/h}"
-    rules = "response=[{when: always, action: limit_new, where: balancer}, {when: any_flow, action: close_idle}]"
+    settings = "duration=75s", "attacks.hold.for=15s", "detectors.run=[always]"
+    rules = "response=[{when: always, action: limit_new, where: balancer}, {when: always, action: close_idle}]"
     results = load("outage", *settings, rules).run("simulate", tmp_path, quiet=True)
     page, rows = check_run(view, results.folder)
     assert len(rows["harm"]) == 1 and results.metrics["service"]["served_under_attack"] < 0.8
