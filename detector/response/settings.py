@@ -43,7 +43,7 @@ class Policy(Means):
 
     policy: str
     """`ppo_dgi`; `ppo`, which has no gossip; or the name of your own detector, whose class has an `act` method."""
-    steps: int = Field(60_000, ge=1, le=10_000_000)
+    steps: int = Field(40_000, ge=1, le=10_000_000)
     """Simulated windows that `ppo_dgi` or `ppo` is trained on."""
 
     @property

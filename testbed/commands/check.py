@@ -12,6 +12,7 @@ import numpy as np
 
 from detector.outside.suricata import Rules
 from detector.plugins.check import check_plugin
+from detector.response.settings import LEARNED
 from notation import spoken
 from testbed.commands.memory import peak_mib
 from testbed.config.document import Document
@@ -26,6 +27,7 @@ from traffic.flows import BENIGN
 
 _SIMULATED_PACKETS_PER_S, _SIMULATED_HOST_WINDOWS_PER_S = 7e6, 12_000
 _TRAINING_S = 8  # for each learning detector
+_POLICY_STEP_S = 3e-3
 _EMULATED_PACKET_S, _DECISION_S, _GOSSIP_S = 25e-6, 3e-3, 0.55e-3  # CPU time; the last two for each agent
 
 
@@ -49,6 +51,8 @@ def estimate(site: Site) -> dict[str, float]:
     trained = [choice for choice in settings.run if choice.label not in loaded]
     if not trained and "calibrate" not in settings.thresholds.values():
         training_packets = 0
+    policy = site.scenario.policy
+    policy_s = policy.steps * _POLICY_STEP_S if policy and policy.policy in LEARNED else 0
     to_train = sum(bool(choice.entry and choice.entry.needs_labels) for choice in trained)
 
     peak = sum(stream.packets_per_s for stream in site.benign + site.attacks) + site.recorded()[1] / site.duration
@@ -66,7 +70,7 @@ def estimate(site: Site) -> dict[str, float]:
         "agents": agents,
         "flows": flows,
         "packets": packets,
-        "training_s": training_packets / _SIMULATED_PACKETS_PER_S / min(cores, 2) + to_train * _TRAINING_S,
+        "training_s": training_packets / _SIMULATED_PACKETS_PER_S / min(cores, 2) + to_train * _TRAINING_S + policy_s,
         "simulate_s": 5 + packets / _SIMULATED_PACKETS_PER_S + agents * site.windows / _SIMULATED_HOST_WINDOWS_PER_S,
         "emulate_s": 10 + site.plan.hosts / 25 + site.duration * site.scenario.slowdown,
         **{f"{engine}_mib": mib for engine, mib in peak_mib(site, trained_on).items()},

@@ -51,7 +51,9 @@ def run_site(site: Site, engine: Engine, folder: Path, view: View, prompt: bool 
     else:
         simulation = RespondingSimulation if site.scenario.response else Simulation
         outcome = simulation(site, workload, running, truth, poisoning).finish(view.progress)
-        outcome.outside = {m.name: simulated_alerts(site, workload, m, view.progress) for m in models if m.rules}
+        outcome.outside = {
+            m.name: simulated_alerts(site, workload, m, outcome.orders, view.progress) for m in models if m.rules
+        }
     if prompt:
         notes.append("The prompt was open, and what was sent from it has no label.")
 

@@ -152,9 +152,9 @@ def _replay(
     )
     if classes and not emulated and not np.array_equal(stored.table("flows")["start"], workload.flows["start"]):
         raise other_packets
-    for window, seen in zip(range(features.shape[1]), observe(site, workload, randomness, meter=meter), strict=False):
-        if not window and seen.servers and "response" in stored.metrics:  # no order comes before a window has ended
-            seen.servers.obey(stored.rows("orders", ORDER))
+    orders = stored.rows("orders", ORDER) if "response" in stored.metrics else None
+    observed = observe(site, workload, randomness, meter=meter, orders=orders)
+    for window, seen in zip(range(features.shape[1]), observed, strict=False):
         running = ~np.isnan(features[:, window, 0])
         if needs and not emulated and not np.allclose(seen.windows[running], features[running, window], atol=1e-3):
             raise other_packets

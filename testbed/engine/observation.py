@@ -50,15 +50,25 @@ class PacketCounts:
 
 
 def observe(
-    site: Site, workload: Workload, randomness: RandomStreams, tail: bool = False, meter: WindowMeter | None = None
+    site: Site,
+    workload: Workload,
+    randomness: RandomStreams,
+    tail: bool = False,
+    meter: WindowMeter | None = None,
+    orders: np.ndarray | None = None,
 ) -> Iterator[Seen]:
-    """Send the workload across the links. With `tail`, a last item holds what comes after the last window."""
+    """Send the workload across the links. With `tail`, a last item holds what comes after the last window.
+
+    `orders` are those of a response in an earlier pass, which this one repeats.
+    """
     schedule, meter, counts = workload.as_frames().schedule(), meter or WindowMeter(site.agent_of), PacketCounts()
     flows, lost_requests = workload.flows, LostRequests(workload.flows)
     transit = Transit(site.plan, site.timeline, site.agents.tolist(), randomness("links"))
     under_way, count = np.zeros(0, PLANNED), site.windows_in(workload.duration)
     restarted = restarts(site)
     servers = ServerModel(site, workload, randomness("servers")) if site.listeners else None
+    if servers and orders is not None and len(orders):
+        servers.obey(orders)
     for window in range(count + tail):
         if window in restarted:
             meter.forget(restarted[window])

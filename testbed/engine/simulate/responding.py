@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,8 @@ ACTING_S = 0.02  # from a decision until the kernel has the new rules
 
 
 class RespondingSimulation(Simulation):
-    def __init__(self, *arguments: object) -> None:
-        super().__init__(*arguments)  # type: ignore[arg-type]
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._responders = {agent: make_responder(self._site, agent) for agent in self._site.acting}
 
     def advance(self, windows: int, progress: Progress) -> None:

@@ -35,11 +35,14 @@ def batches(agents: Sequence[int]) -> list[Sequence[int]]:
     return [agents[first : first + _AT_ONCE] for first in range(0, len(agents), _AT_ONCE)]
 
 
-def simulated_alerts(site: Site, workload: Workload, model: Model, progress: Progress) -> list[Alert]:
-    """The run's packets are simulated again for it, and come out the same."""
+def simulated_alerts(
+    site: Site, workload: Workload, model: Model, orders: np.ndarray, progress: Progress
+) -> list[Alert]:
+    """The run's packets are simulated again for it, under its response's `orders`, and come out the same."""
 
     def windows() -> Iterator[np.ndarray]:
-        for window, seen in enumerate(observe(site, workload, RandomStreams(Purpose.RUN, site.scenario.seed))):
+        randomness = RandomStreams(Purpose.RUN, site.scenario.seed)
+        for window, seen in enumerate(observe(site, workload, randomness, orders=orders)):
             progress(f"Scoring with {model.name}", window / site.windows)
             yield seen.packets
 
