@@ -68,6 +68,8 @@ def test_an_emulated_run_gives_the_simulated_scores(testbed, simulated):
     assert figures["false_reports"]["dropped_from"] == {"fr": figures["false_reports"]["sent"]}
     real, modelled = (run.table("scores").filter(detector="cusum_pooled")["score"] for run in (emulated, simulated))
     assert np.corrcoef(real, modelled)[0, 1] > 0.95
+    testbed("score", emulated.folder, "--detector", "cusum_pooled", "--out", out := testbed.folder())
+    assert np.allclose(pl.read_parquet(out / "scores.parquet")["score"], real, atol=1e-3)  # so the means were right
     real, modelled = (
         run.table("windows").group_by("host", maintain_order=True).agg(pl.sum("packets_in", "packets_out")).drop("host")
         for run in (emulated, simulated)

@@ -254,11 +254,9 @@ class Agent:
         elif datagram:
             serial, sender, kind, window, mask, values = datagram
             machine = self._exchange if kind in OF_EXCHANGE else self._alerts
+            if kind == SHARE and window >= self._exchange.window:  # first, as this message may complete a report
+                self._messages[window][[*places(mask)]] = values
             new, sends = machine.receive(sender, kind, window, mask, now)
-            if new and kind == SHARE:
-                origins = [*places(mask)]
-                fresh = [row for row, origin in enumerate(origins) if new >> origin & 1]
-                self._messages[window][[*places(new)]] = values[fresh]
             self._received.append((sender, serial, self._clock.at(arrived), now, to_mask(new)))
             self._send(sends, (sender, serial))
         return True
