@@ -17,6 +17,7 @@ from testbed.plan.organisations import organisation_numbers
 from topology.plan import Plan
 
 _TRIPS_TO_DEADLINE = 8  # a message's own, three round trips for repair, and one to spare
+_REPORT_S = 0.0006  # for each report that a host is sent and checks, since emulated hosts share this machine's cores
 _MOST_OF_WINDOW = 0.9
 
 
@@ -80,11 +81,10 @@ class Peering:
         return max(float(self._plan.trip(one, other)[one != other].max(initial=0)) for one, other in pairs)
 
     def suited(self, window: float) -> Gossip:
-        """The settings with a deadline that suits the longest path, unless one was given."""
-        settings, wanted = (
-            self._settings,
-            round(min(_TRIPS_TO_DEADLINE * self.longest_trip, _MOST_OF_WINDOW * window), 3),
-        )
+        """The settings with a deadline that suits the longest path and the number of reports, unless one was given."""
+        reports = sum(len(hosts) * (len(own) - 1) for own in self.delegations for hosts in own)
+        needed = max(_TRIPS_TO_DEADLINE * self.longest_trip, _REPORT_S * reports)
+        settings, wanted = self._settings, round(min(needed, _MOST_OF_WINDOW * window), 3)
         if "deadline" in settings.model_fields_set or wanted <= settings.deadline:
             return settings
         return settings.model_copy(update={"deadline": wanted})

@@ -62,3 +62,9 @@ def test_peer_groups_hold_whole_organisations(make_site, setting, groups):
 def test_the_default_deadline_suits_the_longest_path(make_site, settings, deadline):
     assert make_site(*settings, scenario="consortium").scenario.gossip.deadline == deadline
     assert make_site(*settings, "gossip.deadline=1s", scenario="consortium").scenario.gossip.deadline == 1
+
+
+def test_the_default_deadline_allows_for_checking_many_reports(make_site):
+    each_its_own = ", ".join(f"org{number}: web{number}" for number in range(1, 61))
+    settings = "topology.subnets.shop.hosts.web=60", "detectors.hosts=web", f"organisations={{{each_its_own}}}"
+    assert make_site(*settings, "gossip=null", scenario="dos").scenario.gossip.deadline == 2.124  # 60 times 59 reports
