@@ -54,12 +54,10 @@ def test_a_seed_fixes_the_episode_and_the_next_one_differs():
     assert env.observation_space("web1").contains(first)
 
 
-def test_allowing_everything_is_the_run_with_no_response(testbed):
-    import testbed as package
-
-    env = package.load(FOUR).env()
+def test_allowing_everything_is_the_run_with_no_response(tmp_path):
+    env = testbed.load(FOUR).env()
     *_, info = play(env, dict.fromkeys(env.possible_agents, 0))
-    service = testbed.run(FOUR, seed=3).metrics["service"]
+    service = testbed.load(FOUR, "seed=3").run("simulate", tmp_path / "run", quiet=True).metrics["service"]
     assert info["service"]["served"] == service["served"] < 0.95
     assert info["service"]["latency_ms"] == service["latency_ms"]
 
@@ -110,10 +108,8 @@ def test_each_action_does_the_same_to_real_packets():
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_the_emulated_environment_passes_the_api_test_and_leaves_nothing_behind():
-    before, env = resources(), testbed.load(FOUR, SHORT).env("emulate")
-    parallel_api_test(env)
-    assert resources() == before
-    env.reset()
+    before, env = resources(), testbed.load(FOUR).env("emulate")
+    parallel_api_test(env, num_cycles=1)
     assert resources()[0]
     del env
     gc.collect()

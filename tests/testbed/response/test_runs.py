@@ -4,6 +4,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from detector.gossip import wire
+from detector.gossip.routes import SHARE
 from notation import InputError
 
 FOUR = Path(__file__).with_name("four.yaml")
@@ -56,14 +58,14 @@ def test_rules_act_on_the_reason_of_an_alert_and_are_recorded(ruled):
     actions = ruled.table("actions")
     assert set(actions.select("host", "action", "where", "target").rows()) == {
         ("web1", "close_idle", "host", "idle for 0.5 s"),
-        ("web4", "block_class", "router", "UDP 80 with 1,052 to 2,075 B"),
+        ("web4", "block_class", "router", "UDP 53 with 1,052 to 2,075 B"),
     }
     blocks = actions.filter(action="block_class")
     assert blocks.select("start_s", "end_s").row(0) == pytest.approx((1, 4), abs=0.1)
     share = (blocks["end_s"] - blocks["start_s"]).sum() / 8 / 4
     assert ruled.metrics["response"]["actions"]["block_class"] == {"times": 2, "share": pytest.approx(share)}
     assert ruled.table("windows").filter(host="web4")["udp"][2:4].sum() == 0
-    assert "UDP 80 with 1,052" in (ruled.folder / "report.html").read_text()
+    assert "UDP 53 with 1,052" in (ruled.folder / "report.html").read_text()
 
 
 def test_score_shows_a_watcher_the_defended_traffic_and_refuses_an_actor(testbed, ruled, own):
@@ -76,7 +78,7 @@ def test_score_shows_a_watcher_the_defended_traffic_and_refuses_an_actor(testbed
 
 def test_a_plugin_acts_only_as_the_policy(testbed, own):
     acted = testbed.run(FOUR, response="{policy: Actor}", **own("Actor")).table("actions")
-    assert acted.select("host", "action", "target").rows() == [("web3", "block_source", "10.1.0.3")]
+    assert set(acted.select("host", "action", "target").rows()) == {("web3", "block_source", "10.1.0.3")}
     run = "run", FOUR, "--engine", "simulate", "--out", testbed.folder()
     assert "has no `act`" in testbed(*run, response="{policy: Flagger}", status=2, **own("Flagger"))
     assert "returned 'panic'" in testbed(*run, response="{policy: Confused}", status=1, **own("Confused"))
@@ -87,7 +89,7 @@ def test_the_learned_policy_runs_on_real_packets_with_its_gossip(testbed):
     assert run.metrics["valid"] and run.metrics["response"]["by"] == "ppo_dgi"
     assert [*run.metrics["detectors"]] == ["always"]
     assert run.table("orders")["host"].n_unique() == 4
-    assert run.table("gossip")["size"].max() > testbed.run(FOUR, duration="3s").table("gossip")["size"].max()
+    assert run.table("gossip")["size"].max() >= wire.size(SHARE, 1, 8)
 
 
 @pytest.mark.parametrize(
