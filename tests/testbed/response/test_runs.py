@@ -65,7 +65,7 @@ def test_rules_act_on_the_reason_of_an_alert_and_are_recorded(ruled):
     share = (blocks["end_s"] - blocks["start_s"]).sum() / 8 / 4
     assert ruled.metrics["response"]["actions"]["block_class"] == {"times": 2, "share": pytest.approx(share)}
     assert ruled.table("windows").filter(host="web4")["udp"][2:4].sum() == 0
-    assert "UDP 53 with 1,052" in (ruled.folder / "report.html").read_text()
+    assert "UDP 53 with 1,052" in (ruled.folder / "tables/actions.csv").read_text()
 
 
 def test_score_shows_a_watcher_the_defended_traffic_and_refuses_an_actor(testbed, ruled, own):
