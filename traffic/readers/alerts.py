@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -39,7 +40,7 @@ def read_alerts(path: Path) -> list[Reported]:
         head = source.stream.read(4096).decode("utf-8-sig", "replace").strip()
     if not head:
         return []
-    return list(_from_json(path) if head.startswith("{") else _from_table(path))
+    return list(_from_json(path) if re.search(r"^\s*\{", head, re.MULTILINE) else _from_table(path))
 
 
 def _from_table(path: Path) -> Iterator[Reported]:
@@ -65,10 +66,10 @@ def _from_json(path: Path) -> Iterator[Reported]:
                 record = dict(json.loads(line.decode("utf-8-sig", "replace")))
             except (ValueError, TypeError, RecursionError):
                 raise InputError(f"{path}:{number}: the line is not a JSON object; mend or remove it") from None
-            if record.get("event_type", "alert") != "alert":
-                continue
             if isinstance(record.get("alert"), dict):
                 record |= record["alert"]
+            elif tidy(str(record.get("event_type", "alert"))).lower() != "alert":  # EVE logs flows and more too
+                continue
             places = [str(place) for field in _PLACES if (place := _field(record, f"{field}?"))]
             time = _seconds(_field(record, "start"), f"{path}:{number}")
             yield Reported(number, time, places, str(_field(record, "reason?") or ""))

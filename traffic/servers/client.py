@@ -157,6 +157,8 @@ class Client:
         self._settle(connection, outcome)
         if reset:
             connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        elif not connection.closing:  # or, if its FIN is lost, the kernel might still hold the port for the next flow
+            connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(_CLOSING_S * 1000))
         del self._open[connection.socket.fileno()], connection.parser  # the parser refers back to it
         connection.socket.close()
         connection.wake = -1.0

@@ -46,14 +46,15 @@ def _collect_suricata(site: Site, model: Model, logs: Logs, outcome: Outcome) ->
     """Returns where it did not keep up."""
     clock, behind = Clock(logs.notes("origin")[0], 1.0), []
     alerts = outcome.outside[model.name] = []
-    for key, node, _ in suricata_sensors(site, [model]):
+    sensors = suricata_sensors(site, [model])
+    for key, node, _ in sensors:
         output, agent = logs.outputs[key, node].read().tobytes(), int(site.agent_of[node])
         for logged in suricata.read_log(output.splitlines()):
             alerts.append(Alert(clock.at(round(logged.time * 1e9)), agent, logged.message.decode(errors="replace")))
         packets, drops = suricata.dropped(output)
         if drops > 0.001 * packets:
             behind.append(f"{model.name} lost {drops:,} of {packets:,} packets on {site.plan.names[node]}")
-    if costs := [note for note in logs.notes("sensor") if note["key"] == key]:
+    if costs := [note for note in logs.notes("sensor") if note["key"] == sensors[0][0]]:
         cpu, memory = (float(np.mean([cost[name] for cost in costs])) for name in ("cpu_s", "memory_mib"))
         outcome.costs[model.name] = {"cpu_share": cpu / site.duration, "memory_mib": memory}
     return behind
