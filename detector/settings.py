@@ -171,7 +171,7 @@ class Gossip(Settings):
     deadline: Seconds = Field(1.0, ge=_LEAST_DEADLINE_S)
     """A host decides when every peer's message is in, or this long after the window's end. Keep it under a window.
     With a window under 3 s, the default is a third of the window, and at least 50 ms. Between far peers it
-    grows to 8 times the longest path, within 90% of the window."""
+    grows to 8 times the longest path, and among many organisations too, within 90% of the window."""
     protocol: Literal["tree", "published"] = "tree"
     """`published` pushes to random peers for log2 N rounds, with no repair."""
     graph: _Graph = "pool"
