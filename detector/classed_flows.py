@@ -6,6 +6,7 @@ A flow is classed when it stalls without an answer, when it turns 5 s old and wh
 import numpy as np
 from numba import njit
 
+from detector.classed_table import AGENT, COLUMNS, FLOWS, SERVICE, SHAPE
 from detector.features import LONG_S, STALL_S
 
 ICMP, TCP, UDP = 1, 6, 17
@@ -30,12 +31,6 @@ WITH_ATTRIBUTES = 5  # and the first so many follow a request, so that their flo
 ATTRIBUTES, BIN_BITS, _UNIT_S = 3, 6, 0.05
 BINS, DURATION = 1 << BIN_BITS, 2  # the other attributes are the bytes of payload sent and got
 _SHAPES = len(OUTCOMES) * BINS**ATTRIBUTES
-
-# The columns of a table of classed flows, which is sorted by window. A row stands for all the flows that are alike.
-# A service is protocol * 65536 + port, and a shape is the outcome and then each attribute's bin, in base BINS.
-COLUMNS = ("window", "agent", "service", "shape", "flows")
-WINDOW, AGENT, SERVICE, SHAPE, FLOWS = range(len(COLUMNS))
-NO_FLOWS = np.zeros((0, len(COLUMNS)), np.int32)
 
 
 def amount(attribute: int, bin_number: int) -> str:

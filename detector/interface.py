@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from detector.classed_flows import NO_FLOWS
+from detector.classed_table import NO_FLOWS
 from detector.window import COUNTS
 from notation import rounded
 

@@ -16,6 +16,9 @@ from notation import Name, Names, Seconds, Settings, suggest
 _LEAST_DEADLINE_S = 0.05
 
 
+MOST_CELLS = 160  # counts of classes of flows in a message
+
+
 class NoOptions(Settings):
     pass
 

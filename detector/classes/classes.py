@@ -16,16 +16,21 @@ import numpy as np
 from numba import njit
 
 from detector import classed_flows as f
+from detector.classed_table import AGENT, FLOWS, SERVICE, SHAPE, WINDOW
 from detector.classes.reasons import Candidates
 from detector.interface import Arrays, Episode
+from detector.settings import MOST_CELLS
 
-MOST_CELLS, _CELLS_PER_SERVICE = 160, 30  # the latter for attributes
+_CELLS_PER_SERVICE = 30  # for its attributes
 _MOST_SERVICES, _FEWEST_FLOWS, _RAREST_S = 6, 20, 600.0  # a port with fewer flows, or further apart, is "other"
 _OTHERS = ("other TCP", "other UDP or IP", "ICMP")  # the first services
 # Where to cut an attribute, as shares of benign flows, each with its worth. Tails are where an attack stands out most.
 _CUTS = {0.05: 1.0, 0.95: 0.7, 0.002: 0.6, 0.998: 0.5, 0.25: 0.5, 0.5: 0.35, 0.75: 0.3, 0.12: 0.45}
 _DOUBLING = 0.2  # the worth of a cut at each doubling, between the 5% that are lowest and the 5% that are highest
 _FEWEST_TO_CUT = 100  # flows of one outcome
+# A short stall of a machine shortens or lengthens a few flows, which must not land in a rare class. So durations are
+# not cut under about 0.1 s, nor where few benign flows are shorter.
+_SHORTEST_CUT, _LEAST_SHORTER = 3, 0.02
 _WIDEST = 3  # neighbouring cells that make one class
 _AFTERMATH_S = 16.0  # an attack's flows are classed for this long after its last packet
 _OWN_FLOWS = 5  # a host's own share of a class counts once it has had about so many flows of it
@@ -139,13 +144,13 @@ def _role(name: str) -> str:
 
 
 def _rows_in(episode: Episode, mask: np.ndarray) -> np.ndarray:
-    table = episode.classed[np.isin(episode.classed[:, f.AGENT], episode.agents)]
-    return table[mask[episode.agents.searchsorted(table[:, f.AGENT]), table[:, f.WINDOW]]]
+    table = episode.classed[np.isin(episode.classed[:, AGENT], episode.agents)]
+    return table[mask[episode.agents.searchsorted(table[:, AGENT]), table[:, WINDOW]]]
 
 
 def _common_services(table: np.ndarray, seconds: float) -> np.ndarray:
-    services, place = np.unique(table[:, f.SERVICE], return_inverse=True)
-    flows = np.bincount(place, table[:, f.FLOWS], len(services)) * np.isin(services >> 16, (f.TCP, f.UDP))
+    services, place = np.unique(table[:, SERVICE], return_inverse=True)
+    flows = np.bincount(place, table[:, FLOWS], len(services)) * np.isin(services >> 16, (f.TCP, f.UDP))
     commonest = np.argsort(-flows, kind="stable")[:_MOST_SERVICES]
     return services[commonest[flows[commonest] >= max(_FEWEST_FLOWS, seconds / _RAREST_S)]]
 
@@ -167,6 +172,8 @@ def _cuts(table: np.ndarray, services: np.ndarray) -> np.ndarray:
             # A tail's cut lies outside the bin that holds its share.
             edges = [(int(below.searchsorted(share)) + (share >= 0.5), weight) for share, weight in _CUTS.items()]
             edges += [(edge, _DOUBLING) for edge in range(2, f.BINS, 2) if 0.05 < below[edge - 1] < 0.95]
+            if attribute == f.DURATION:
+                edges = [pair for pair in edges if pair[0] >= _SHORTEST_CUT and below[pair[0] - 1] >= _LEAST_SHORTER]
             importance = total**0.35 / (1 + (outcome == f.LONG))  # a flow that is still open shows less
             for edge, weight in sorted(edges, key=lambda pair: pair[1]):
                 if 0 < edge < f.BINS:
@@ -239,9 +246,9 @@ def _digit(shape: int, place: int) -> int:
 @njit(cache=True, nogil=True)
 def _tally(table: np.ndarray, services: np.ndarray, histograms: np.ndarray) -> None:
     for row in table:
-        service, outcome = _service_number(row[f.SERVICE], services), _digit(row[f.SHAPE], -1)
+        service, outcome = _service_number(row[SERVICE], services), _digit(row[SHAPE], -1)
         for attribute in range(f.ATTRIBUTES):
-            histograms[service, outcome, attribute, _digit(row[f.SHAPE], attribute)] += row[f.FLOWS]
+            histograms[service, outcome, attribute, _digit(row[SHAPE], attribute)] += row[FLOWS]
 
 
 @njit(cache=True, nogil=True)
@@ -250,12 +257,12 @@ def _count(
 ) -> None:
     place_of = np.full(agents.max() + 1, -1)
     place_of[agents] = np.arange(len(agents))
-    windows = table[:, f.WINDOW]
+    windows = table[:, WINDOW]
     for row in table[np.searchsorted(windows, first) : np.searchsorted(windows, first + counts.shape[1])]:
-        place = place_of[row[f.AGENT]] if row[f.AGENT] < len(place_of) else -1
+        place = place_of[row[AGENT]] if row[AGENT] < len(place_of) else -1
         if place >= 0:
-            cells = cell_of[_service_number(row[f.SERVICE], services), _digit(row[f.SHAPE], -1) % len(f.OUTCOMES)]
+            cells = cell_of[_service_number(row[SERVICE], services), _digit(row[SHAPE], -1) % len(f.OUTCOMES)]
             for attribute in range(f.ATTRIBUTES):
-                cell = cells[attribute, _digit(row[f.SHAPE], attribute)]
+                cell = cells[attribute, _digit(row[SHAPE], attribute)]
                 if cell >= 0:
-                    counts[place, row[f.WINDOW] - first, cell] += row[f.FLOWS]
+                    counts[place, row[WINDOW] - first, cell] += row[FLOWS]

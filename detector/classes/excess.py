@@ -86,18 +86,23 @@ class Watch:
     def accept(self, rule: Rule, counts: np.ndarray, windows: int, alike: np.ndarray, number: int) -> None:
         """Take for honest what class `number` had in so many windows, whose (C,) counts are given. The classes `alike`
         hold some of the same flows, and go with it as far as those flows made them stand out."""
-        more = {}
-        for one in {number, *alike.tolist()}:
-            pair = [one, rule.parent[one]]
-            change, busier = _followed(*self.trained[pair], *self.followed[pair])
-            share, rate = min(change * np.divide(*self.trained[pair]), _MOST_SHARE), busier * self.trained[pair[1]]
-            others = max(counts[rule.parent[one]] - counts[one], 0.0)
-            mean = expected(others, share, rate * windows)
-            if one == number or excess(counts[one], others, mean) > _WARM:
-                more[one] = MEMORY * max(counts[one] - mean, 0.0) / windows
-        for wider in {rule.parent[number], 0}:
-            more[wider] = max(more.values())
-        self.followed[[*more]] += [*more.values()]
+        accepted = [
+            one
+            for one in {number, *alike.tolist()}
+            if one == number or self._excess(rule, one, counts, windows) > _WARM
+        ]
+        service = rule.parent[number] or number
+        for wider, within in ((0, slice(None)), (service, np.r_[service, np.flatnonzero(rule.parent == service)])):
+            self.followed[within] *= max(1.0, MEMORY * counts[wider] / windows / self.followed[wider])  # shares stay
+        parents = rule.parent[accepted]
+        shares = counts[accepted] / np.maximum(counts[parents], 1)
+        self.followed[accepted] = np.maximum(self.followed[accepted], shares * self.followed[parents])
+
+    def _excess(self, rule: Rule, one: int, counts: np.ndarray, windows: int) -> float:
+        pair = [one, rule.parent[one]]
+        change, busier = _followed(*self.trained[pair], *self.followed[pair])
+        share, others = min(change * np.divide(*self.trained[pair]), _MOST_SHARE), counts[pair[1]] - counts[one]
+        return excess(counts[one], others, expected(others, share, busier * self.trained[pair[1]] * windows))
 
 
 @njit(cache=True, inline="always")

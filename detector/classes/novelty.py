@@ -22,7 +22,7 @@ _USUAL_SHARE, _USUAL_SCORE = 0.998, 6.0  # of benign windows, and the score that
 _MOST_WINDOWS = 40_000  # of one sort of series, to measure that on
 _OWN_HANDICAP = 1.0  # on a host's own score where it also has its peers'
 OWN, POOLED = range(2)  # the series that a host watches
-_STATE = np.dtype([("watches", object, (2,)), ("tops", object), ("awaiting", object)])
+_STATE = np.dtype([("watches", object, (2,)), ("tops", object), ("awaiting", object), ("settling", bool)])
 
 
 class Novelty(Detector):
@@ -90,6 +90,7 @@ class Novelty(Detector):
         for row, rates in enumerate(self.classes.usual(names)):
             state["watches"][row, OWN] = Watch.begun(rates)
             state["awaiting"][row] = deque(maxlen=self._deployment.lag + ROUND)
+        state["settling"] = [self.teachable and name in self._deployment.newcomers for name in names]
         return state
 
     def share(self, windows: np.ndarray, state: np.ndarray) -> np.ndarray:
@@ -111,7 +112,7 @@ class Novelty(Detector):
             host["tops"] = tops[row]
             if self.teachable:
                 host["awaiting"].extend(zip(tops[row].T, np.stack([own[row], totals[row]], axis=1), strict=True))
-        return tops["score"].max(axis=1)
+        return np.where(state["settling"][:, None], 0, tops["score"].max(axis=1))
 
     def _pool(self, peers: Peers, watches: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each host's (W,) TOP, and the (W, K) sum of the counts that it heard."""
@@ -144,18 +145,30 @@ class Novelty(Detector):
         return self.classes.candidates(numbers, *recent.messages(slice(self.width)))
 
     def advise(self, verdicts: np.ndarray, state: np.ndarray) -> None:
-        """The class behind an alert that was judged false is accepted as it was then."""
-        layout = self.classes.layout
+        """The class behind an alert that was judged false is accepted as it was then.
+
+        A newcomer has missed its peers' verdicts. So it stays silent at first, and accepts what it then sees.
+        """
         for host, own in zip(state, verdicts, strict=True):
-            if len(host["awaiting"]) < host["awaiting"].maxlen or (own > 0).any():
+            if len(host["awaiting"]) < host["awaiting"].maxlen:
                 continue
-            tops, cells = (np.array(part[:ROUND]) for part in zip(*host["awaiting"], strict=True))
-            if not len(false := np.flatnonzero((own == 0) & (tops["score"].max(axis=1) > self._deployment.threshold))):
-                continue
-            number = int(tops[false]["number"].flat[tops[false]["score"].argmax()])
-            alike, judged = np.flatnonzero(layout.outcome == layout.outcome[number]), cells[false[0] : false[-1] + 1]
-            for series, watch in enumerate(host["watches"]):
-                if watch:
-                    host["watches"][series] = watch = watch.copy()  # its peers may have had another verdict
-                    counts = judged[:, series].sum(axis=0) @ layout.members
-                    watch.accept(self._rules[series], counts, len(judged), alike, number)
+            tops, cells = (np.array(part) for part in zip(*host["awaiting"], strict=True))
+            alerts = tops["score"].max(axis=1) > self._deployment.threshold
+            numbers = np.take_along_axis(tops["number"], tops["score"].argmax(axis=1)[:, None], axis=1)[:, 0]
+            if host["settling"]:
+                host["settling"] = False
+                for number in np.unique(numbers[alerts]).tolist():
+                    self._accept(host["watches"], number, cells)
+            elif not (own > 0).any() and len(false := np.flatnonzero((own == 0) & alerts[:ROUND])):
+                number = numbers[false[tops["score"][false].max(axis=1).argmax()]]
+                self._accept(host["watches"], int(number), cells[false[0] : false[-1] + 1])
+
+    def _accept(self, watches: np.ndarray, number: int, cells: np.ndarray) -> None:
+        """`cells` are (W, 2, K), for each of a host's two series."""
+        layout = self.classes.layout
+        alike = np.flatnonzero(layout.outcome == layout.outcome[number])
+        for series, watch in enumerate(watches):
+            if watch:
+                watches[series] = watch = watch.copy()  # its peers may have had another verdict
+                counts = cells[:, series].sum(axis=0) @ layout.members
+                watch.accept(self._rules[series], counts, len(cells), alike, number)

@@ -23,6 +23,7 @@ _KEPT = 40  # rounds of each kind
 _STEPS, _LEARNING_RATE = 4, 0.02
 _PULL = 0.01  # on the offset, towards none
 _DOUBT = 0.1  # the chance that a verdict is wrong, as the loss has it
+_SUREST = 4.0  # log-odds
 _EXPLORING, _RANDOM_ALERTS = 100, 0.2  # windows; and how many of them get an alert, at first
 
 
@@ -85,7 +86,9 @@ class OnlinePolicy(nn.Module):
 
     def _side_loss(self, inputs: dict[str, Tensor], read: Tensor) -> Tensor:
         known = inputs["label"] >= 0
-        chance = _DOUBT + (1 - 2 * _DOUBT) * self.logit(read[known]).sigmoid()
+        logit = self.logit(read[known])
+        logit = logit / (logit.detach().abs() / _SUREST).clamp(min=1)  # or a sure mistake would have no gradient
+        chance = _DOUBT + (1 - 2 * _DOUBT) * logit.sigmoid()
         supervised = functional.binary_cross_entropy(chance, inputs["label"][known].float())
         return SUPERVISED * supervised + _PULL * self.offset.square().sum()
 

@@ -10,9 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from numba import njit
-
 from notation import InputError
 
 SHIPPED_RULES = Path(__file__).with_suffix(".rules")
@@ -77,21 +74,6 @@ def _is_rule(line: str) -> bool:
 
 def _is_rate_rule(line: str) -> bool:
     return _is_rule(line) and _COUNT in line
-
-
-@njit(cache=True)
-def running_counts(times: np.ndarray, tracked: np.ndarray, seconds: int) -> np.ndarray:
-    """What a threshold has counted at each match. Its period begins at the first match after the last one's end.
-
-    Matches are in order of the address that is `tracked`, and then of time.
-    """
-    counts, began = np.ones(len(times), np.int64), 0.0
-    for row in range(len(times)):
-        if row and tracked[row] == tracked[row - 1] and times[row] <= began + seconds:
-            counts[row] = counts[row - 1] + 1
-        else:
-            began = times[row]
-    return counts
 
 
 def prepare(folder: Path, rules: str, address: str, capture: str = "") -> list[str]:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.response.settings import ACTIONS, ALWAYS, Means, Policy, Rule
-from detector.response.suspects import CLASS
 
 HOST, BALANCER, ROUTER = 1, 2, 4
 PLACES = {"host": HOST, "balancer": BALANCER, "router": ROUTER}
+CLASS = [("proto", "u1"), ("port", "u2"), ("least", "u2"), ("most", "u2")]  # the last two are IP bytes
 
 # What is done for one host from `time` until its next order. Each action's field holds its place, or 0 if it is off.
 ORDER = np.dtype(

@@ -10,11 +10,11 @@ import numpy as np
 from numba import njit
 
 from detector.classed_flows import TCP, UDP
+from detector.response.orders import CLASS
 
 # `count` is of this window and `usual` of the earlier ones. `excess` is their difference, in standard deviations.
 _STANDING = ("count", "usual", "excess")
 STANDINGS = [f"{kind}_{name}" for kind in ("source", "class") for name in _STANDING]
-CLASS = [("proto", "u1"), ("port", "u2"), ("least", "u2"), ("most", "u2")]  # the last two are IP bytes
 SUSPECTS = np.dtype([("source", "u4"), *CLASS, *((name, "f4") for name in STANDINGS)])
 
 _TCP_HEADERS, _OTHER_HEADERS = 40, 28

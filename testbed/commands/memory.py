@@ -6,9 +6,8 @@ The sizes are those of the arrays where they can be, and otherwise fitted to mea
 import math
 import os
 
-from detector.classes.classes import MOST_CELLS
 from detector.gossip import routes, wire
-from detector.settings import NoveltyOptions
+from detector.settings import MOST_CELLS, NoveltyOptions
 from detector.window import FEATURES
 from testbed.engine.outcome import DATAGRAM
 from testbed.plan.seeds import Purpose

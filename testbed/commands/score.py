@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from detector.classed_flows import NO_FLOWS
+from detector.classed_table import NO_FLOWS
 from detector.outside.alerts import Alert
 from detector.plugins.adapter import Plugin
 from detector.response.orders import ORDER

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detector.classed_flows import NO_FLOWS
+from detector.classed_table import NO_FLOWS
 from detector.outside.alerts import Alert
 from detector.response.orders import ORDER
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detector.classed_flows import WINDOW, classify
+from detector.classed_flows import classify
+from detector.classed_table import WINDOW
 from detector.features import summarise
 from detector.interface import Traffic
 from detector.response.suspects import Suspects

@@ -4,6 +4,8 @@ That CUSUM sees every flow the moment that it begins, and is told both rates. Am
 window and keep the same false-alert budget, none is quicker in the worst case (Moustakides, 1986).
 """
 
+from functools import cache
+
 import numpy as np
 from scipy.special import gammaln
 
@@ -54,6 +56,7 @@ def _look_alikes(scenario: Scenario, attack: Stream) -> float:
     return rate
 
 
+@cache
 def cusum_delay(honest: float, added: float, quiet: float) -> float:
     """Mean windows to detect `added` flows a window among `honest` ones, with `quiet` windows between false alerts.
 

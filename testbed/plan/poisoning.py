@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from detector.classed_flows import AGENT, FLOWS, SERVICE, SHAPE, WINDOW
+from detector.classed_table import AGENT, FLOWS, SERVICE, SHAPE, WINDOW
 from detector.discriminants import shift
 from detector.interface import Counting, Episode
 from notation import SettingError

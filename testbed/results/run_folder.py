@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import yaml
 
-from detector.classed_flows import COLUMNS
+from detector.classed_table import COLUMNS
 from detector.window import FEATURES
 from notation import InputError
 from testbed.config.document import Document, Place

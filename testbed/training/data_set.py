@@ -9,7 +9,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from detector.classed_flows import WINDOW
+from detector.classed_table import WINDOW
 from detector.interface import Episode, Traffic
 from testbed.engine.observation import gather, observe
 from testbed.engine.window_meter import WindowMeter

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numba import njit
 
 from detector.outside.alerts import THRESHOLD
-from detector.outside.suricata import RULES_FILE, Rules, running_counts
+from detector.outside.suricata import RULES_FILE, Rules
 from detector.settings import Choice
 from testbed.engine.models import Calibration, Model
 from testbed.engine.observation import observe
@@ -91,3 +92,18 @@ def _packets(data_set: DataSet, truth: Truth, shipped: bool, name: str) -> Itera
                 packets["time"] += number * windows * site.window
                 yield packets
             data_set.progress(f"Calibrating {name}", window / len(clear))
+
+
+@njit(cache=True)
+def running_counts(times: np.ndarray, tracked: np.ndarray, seconds: int) -> np.ndarray:
+    """What a threshold has counted at each match. Its period begins at the first match after the last one's end.
+
+    Matches are in order of the address that is `tracked`, and then of time.
+    """
+    counts, began = np.ones(len(times), np.int64), 0.0
+    for row in range(len(times)):
+        if row and tracked[row] == tracked[row - 1] and times[row] <= began + seconds:
+            counts[row] = counts[row - 1] + 1
+        else:
+            began = times[row]
+    return counts

@@ -1,6 +1,5 @@
 """A trained detector's threshold on the site where it runs: which data it is scored on, and what else that sets."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -53,7 +52,7 @@ class Calibrator:
     def _scores(self, detector: Detector, data_set: DataSet) -> np.ndarray:
         [episode] = data_set.episodes(self._placed, as_run=True)
         data_set.progress(f"Calibrating {self.name}", 0)
-        return data_set.spread([score_episode(self.in_graph(copy.deepcopy(detector)), episode)], self._placed)[0]
+        return data_set.spread([score_episode(self.in_graph(detector), episode)], self._placed)[0]
 
     def _aligned_scores(self, data_set: DataSet) -> np.ndarray:
         if not (parts := self.detector.parts()):

@@ -134,7 +134,8 @@ class Trainer:
         `saved` is None unless the model was loaded, and then has its arrays if they were learnt for these peers.
         """
         data_set, site, name = self.calibration, self.calibration.site, self.choice.label
-        detector, placed = Model(name, stored, key, 0, Calibration(0.0, "fixed")).load(), site.placed(name)
+        load = Model(name, stored, key, 0, Calibration(0.0, "fixed")).load
+        detector, placed = load(), site.placed(name)
         data_set, width = data_set.needing(detector.needs), detector.deployed(site.deployment).width
 
         hears_reports = bool(detector.width and self.choice.entry and site.peering.spans_organisations)
@@ -157,6 +158,8 @@ class Trainer:
             calibrator = Calibrator(name, detector, in_graph, data_set, self.train.site.scenario.detectors.false_alerts)
             found, measured = calibrator.run(for_load=is_log)
             calibration, allowance = calibration or found, measured.save() if measured else {}
+            if not self.choice.entry:  # scoring has moved a user's class on
+                detector = load()
         vetted, arrays = detector, detector.save()
         if detector.width and self._vets and not hears_reports:
             vetted = Vetting.restored(detector, vetting) if vetting else Vetting(detector, *data_set.episodes(placed))

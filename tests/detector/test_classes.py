@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector import classed_flows as f
+from detector.classed_table import AGENT, FLOWS, SHAPE, WINDOW
 from detector.classes.classes import MOST_CELLS, Classes
 from detector.classes.inputs import Inputs
 from detector.classes.novelty import Novelty
@@ -34,7 +35,7 @@ def episode(seed, windows, load=1.0, abandoned=0.0, half_open=0.0, small=0.0):
         tables.append(np.column_stack([window, agent, np.full_like(agent, WEB), shape, np.ones_like(agent)]))
     table = np.concatenate(tables).astype(np.int32)
     features, label = np.zeros((len(NAMES), windows, len(FEATURES)), np.float32), np.zeros((len(NAMES), windows), int)
-    return Episode(NAMES, np.zeros(len(NAMES)), features, label, classed=table[table[:, f.WINDOW].argsort()])
+    return Episode(NAMES, np.zeros(len(NAMES)), features, label, classed=table[table[:, WINDOW].argsort()])
 
 
 def during(first, last, windows, rate):
@@ -84,8 +85,8 @@ ANSWERED = ASKED | {"bytes_back": 1000}
 )
 def test_a_flow_is_classed_by_what_became_of_it_in_the_window(fields, outcomes):
     table = f.classify(np.concatenate([record(**fields)] * 3), np.array([7]), 9.0, 12.0)
-    assert (table[:, f.SHAPE] >> 18).tolist() == outcomes
-    assert (table[:, [f.AGENT, f.FLOWS]] == (7, 3)).all()
+    assert (table[:, SHAPE] >> 18).tolist() == outcomes
+    assert (table[:, [AGENT, FLOWS]] == (7, 3)).all()
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(1, 12))
@@ -102,6 +103,20 @@ def test_whatever_the_traffic_each_flow_is_in_one_service_and_one_outcome(seed, 
     assert counts[0] == counts[services][1:].sum() == counts[itself & ~services].sum() == 3 * count
     assert (counts <= counts[layout.outcome]).all() and classes.cells <= MOST_CELLS
     assert len(set(layout.names)) == len(layout.names)
+
+
+def test_flows_that_a_stall_of_the_machine_cut_short_are_no_alert():
+    def lasting(seen, bins):
+        table = seen.classed.copy()
+        table[:, SHAPE] |= bins * (table[:, SHAPE] >> 18 == f.FINISHED)
+        return replace(seen, classed=table)
+
+    detector, train, seen = Novelty(NoveltyOptions(pooled=True)), episode(0, 2000), episode(1, 50)
+    train = [lasting(train, 4 + np.arange(len(train.classed)) % 6)]
+    detector.fit(TrainingData(lambda: train, list, None, 3.0, 0, lambda _: None))
+    bins = 4 + np.arange(len(seen.classed)) % 6
+    bins[np.flatnonzero(seen.classed[:, WINDOW] == 25)[:6]] = 0
+    assert score_episode(detector, lasting(seen, bins)).max() < ALERT
 
 
 def test_a_thin_attack_is_seen_only_by_hosts_that_pool_and_the_alert_ends_with_it(pooled):

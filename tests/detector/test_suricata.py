@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from detector.outside.alerts import Alert
-from detector.outside.suricata import Rules, running_counts
+from detector.outside.suricata import Rules
 from notation import InputError, RunError
 from testbed.engine.observation import observe
 from testbed.engine.outside import alerts_from_file, score_alerts
@@ -13,7 +13,7 @@ from testbed.metrics.detection import count_incidents
 from testbed.plan.seeds import Purpose, RandomStreams
 from testbed.plan.truth import Span, Truth
 from testbed.plan.workload import plan_run
-from testbed.training.suricata import choose_counts
+from testbed.training.suricata import choose_counts, running_counts
 from traffic.servers import pcap
 
 RULE = (

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detector.classed_flows import AGENT, WINDOW
+from detector.classed_table import AGENT, WINDOW
 from detector.gossip.reports import ModelledSigner
 from detector.gossip.wire import piece_count
 from detector.interface import MOST_BYTES

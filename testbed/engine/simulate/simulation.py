@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detector.classed_flows import AGENT
+from detector.classed_table import AGENT
 from detector.gossip.exchange import START_S
 from detector.response.orders import ORDER
 from detector.window import FEATURES

@@ -100,8 +100,8 @@ def test_bots_with_addresses_of_their_own_fail(make_site):
 
 
 def test_variations_that_move_an_attack_to_another_port_fail(sound, monkeypatch):
-    at_rate = episodes._at_rate
-    monkeypatch.setattr(episodes, "_at_rate", lambda route, rate, **_: at_rate(route, rate, port=81))
+    at_rate = episodes.at_rate
+    monkeypatch.setattr(episodes, "at_rate", lambda route, rate, **_: at_rate(route, rate, port=81))
     monkeypatch.setattr(DataSet, "truths", [])
     assert giveaways(sound) == ["ports that attacks use only in training"]
 

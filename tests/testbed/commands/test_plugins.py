@@ -329,7 +329,7 @@ import gc, os, zlib
 class Busy:
     def score(self, window, peers):
         found = gc.get_objects() if os.getppid() == 1 else []
-        return sum(zlib.crc32(own._key) >> 8 for own in found if type(own).__name__ == "Wire" and own._key)
+        return sum(zlib.crc32(a._wire._keys.encrypt(0, b"a", b"b")) >> 8 for a in found if type(a).__name__ == "Agent")
 """)
     settings = {"detectors__run": f"[{tmp_path}/mine.py:Busy]", "detectors__false_alerts": "120/h", "duration": "2s"}
     keys = [testbed.run(engine="emulate", **settings).table("scores")["score"].unique().to_list() for _ in range(2)]

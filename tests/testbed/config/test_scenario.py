@@ -18,7 +18,9 @@ def load(folder, text):
     return open_site(open_scenario(folder / "mine.yaml"))
 
 
-NEED_DATA = {SHIPPED / "replay.yaml", SHIPPED / "studies" / "real-background.yaml"}
+NEED_DATA = {
+    SHIPPED / f"{name}.yaml" for name in ("replay", "studies/real-background", "studies/web-log", "studies/match-day")
+}
 
 
 @pytest.mark.parametrize("path", sorted(set(SHIPPED.rglob("*.yaml")) - NEED_DATA), ids=lambda p: p.stem)

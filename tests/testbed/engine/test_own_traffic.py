@@ -229,7 +229,8 @@ def test_the_engines_agree(both_engines, name):
 
 def test_the_examples_are_short():
     lines = {path.name: len(path.read_text().splitlines()) for path in EXAMPLES.glob("*.py")}
-    assert lines.pop("outliers.py") < 2 * 60 and max(lines.values()) < 60  # that one holds two detectors
+    assert lines.pop("outliers.py") < 2 * 60 and lines.pop("train_defender.py") < 80  # two detectors, and a script
+    assert max(lines.values()) < 60
 
 
 def test_bytes_cross_the_real_links_whole_and_are_charged_to_their_detector(both_engines):

@@ -159,7 +159,7 @@ def test_the_engines_agree_with_a_liar_a_newcomer_a_learned_graph_and_an_oracle(
         run, out = shutil.copytree(live.folder, testbed.folder()), testbed.folder()
         settings = yaml.safe_load((run / "scenario.yaml").read_text())
         settings["detectors"]["feedback"] = feedback
-        (run / "scenario.yaml").write_text(yaml.safe_dump(settings))
+        (run / "scenario.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
         rescore(run, [yaml.safe_load(LEARNER)], out, View())
         return pl.read_parquet(out / "scores.parquet")["score"].to_numpy()
 

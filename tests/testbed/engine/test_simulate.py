@@ -75,7 +75,7 @@ def test_a_restarted_detector_knows_none_of_the_flows_that_were_open(make_site):
 
 def test_calibration_is_one_long_stretch_that_is_mostly_free_of_attacks(make_site):
     site = make_site("traffic={browsing: {rate: 1/s}, lookups: null}", "detectors={window: 3s, false_alerts: 5/h}")
-    [(windows, truth)] = DataSet(site, Purpose.VALIDATE, lambda *_: None).data
+    [(windows, _, truth)] = DataSet(site, Purpose.VALIDATE, lambda *_: None).data
     assert windows.shape[1] * 3 > truth.attacks[0].start > 4 * 3600
     assert truth.quiet().sum() * 3 / 3600 > 25 / 5
     assert all((truth.label[attack.agents, truth.windows_of(attack).start] > 0).all() for attack in truth.attacks)

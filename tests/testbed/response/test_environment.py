@@ -37,7 +37,8 @@ def play(env, actions):
 
 
 def resources():
-    seals = [child for child in psutil.Process().children(recursive=True) if "supervisor" in " ".join(child.cmdline())]
+    children = psutil.Process().children(recursive=True)  # an ended one of an earlier test has no command line
+    seals = [child for child in children if "supervisor" in " ".join(child.as_dict(["cmdline"])["cmdline"] or ())]
     return seals, len(os.listdir("/proc/self/fd")), threading.active_count()
 
 

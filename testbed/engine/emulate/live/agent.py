@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from detector.classed_flows import AGENT
+from detector.classed_table import AGENT
 from detector.gossip import wire
 from detector.gossip.between import OrganisationExchange
 from detector.gossip.exchange import START_S, Exchange

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from detector.classed_flows import COLUMNS
+from detector.classed_table import COLUMNS
 from detector.response.orders import ORDER
 from detector.response.suspects import SUSPECTS
 from detector.window import FEATURES
