@@ -24,7 +24,6 @@ from testbed.system.installed import find_program, last_lines, unprivileged_ids
 from testbed.system.progress import Progress
 from topology.plan import MAC_PREFIX, dotted
 from traffic.flows import PACKET
-from traffic.servers import pcap
 
 _BATCH = 1 << 15  # packets that are written at once
 _AT_ONCE = 32  # processes, of about 60 MB each
@@ -103,6 +102,7 @@ def _start(command: list[str], folder: Path, output: IO[bytes]) -> subprocess.Po
 
 def _feed(pipes: dict[int, IO[bytes]], windows: Iterable[np.ndarray], written: Counter[int]) -> None:
     """Counts in `written` the packets of each node."""
+    from traffic.servers import pcap  # which needs scapy, and other simulations do not
 
     def write(parts: list[np.ndarray]) -> None:
         packets = np.concatenate([part.view(np.uint8) for part in parts]).view(PACKET)
