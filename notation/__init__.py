@@ -59,6 +59,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return "choose from " + ", ".join(known[:16]) + (", ..." if len(known) > 16 else "")
 
 
+def printable(text: str) -> str:
+    """With a space for each character that a terminal would obey, line breaks included."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def rounded(value: float) -> str:
     """An amount for a sentence."""
     if 0 < value < 0.01:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from detector.outside.alerts import THRESHOLD, Alert, Outside
-from notation import InputError
+from notation import InputError, printable
 from testbed.engine.models import Calibration, Model
 from testbed.engine.outcome import EXPLANATION, GossipCost, Outcome
 from testbed.plan.site import Site
@@ -51,7 +51,7 @@ def score_alerts(site: Site, truth: Truth, alerts: Iterable[Alert], watched: np.
         window = int(time // site.window)
         if 0 <= window < watched.shape[1] and watched[agent, window]:
             scores[agent, window] += 1
-            reasons.setdefault((agent, window), "".join(c if c.isprintable() else " " for c in reason))
+            reasons.setdefault((agent, window), printable(reason))
             if time >= earliest[agent, window]:
                 times[agent, window] = min(times[agent, window], time)
     rows = [

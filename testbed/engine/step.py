@@ -16,6 +16,7 @@ import numpy as np
 from detector.classes.excess import SPANS
 from detector.interface import Detector, Peers, Recent, Traffic, with_counts
 from detector.response.orders import Responder
+from notation import printable
 from testbed.engine.models import Model, needs_of
 from testbed.engine.window_meter import Reading
 from testbed.plan.poisoning import Poisoning
@@ -99,7 +100,7 @@ class HostDetector:
             known = self._names, self._own[row], windows[row, span], messages[:, span], heard[row, span]
             recent = Recent(self._seconds, window, scores[row, window], *known)
             line = self.detector.explain(recent, self._state[row : row + 1])
-            reasons[row, window] = "".join(c if c.isprintable() else " " for c in line).strip()
+            reasons[row, window] = printable(line).strip()
         return reasons
 
     def rehearse_reason(self) -> None:

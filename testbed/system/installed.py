@@ -5,7 +5,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from notation import RunError
+from notation import RunError, printable
 
 _NOBODY = 65534
 
@@ -29,7 +29,7 @@ def unprivileged_ids() -> tuple[int, int]:
 def last_lines(output: bytes) -> str:
     """With nothing in them that a terminal would obey."""
     lines = output[-2000:].decode(errors="replace").strip().splitlines()[-10:]
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def memory_mib(pid: int) -> float:

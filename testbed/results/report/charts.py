@@ -10,6 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from notation import printable
 from testbed.results.csv_and_latex import Row
 from testbed.results.report.page import BLUE, GREY, INK, RED, sheet
 
@@ -60,7 +61,7 @@ def _limits(measure: str, groups: Sequence[Row]) -> tuple[float, float]:
 
 def _wrapped(words: str, width: int) -> str:
     """A control character in a recording's label would make the SVG unreadable."""
-    return textwrap.fill("".join(each if each.isprintable() else " " for each in words), width)
+    return textwrap.fill(printable(words), width)
 
 
 def add_setting(figure: Figure, setting: str) -> Figure:
